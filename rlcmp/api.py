@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rlcmp.errors import InputError
 from rlcmp.experiment.source import ConfigLike, Overrides, read_source
+from rlcmp.files import check_writable
 
 if TYPE_CHECKING:
     from rlcmp.exact.solution import Solution
@@ -85,6 +86,7 @@ def report(source: Folder, out: Folder | None = None) -> "Results":
         )
     else:
         results = Results.load(path)
+        check_writable(path)
     results.write_report()
     return results
 

@@ -46,4 +46,6 @@ def make_task(name: str, /, **options: Any) -> Any:
     704
     """
     cls = find("task", name).target
-    return construct(cls, resolve_options(cls, check_options(cls, options, "")))
+    task = construct(cls, resolve_options(cls, check_options(cls, options, "")))
+    task._check_options()
+    return task

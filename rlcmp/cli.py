@@ -8,7 +8,7 @@ from typing import NamedTuple
 from absl import flags
 
 import rlcmp
-from rlcmp.errors import InputError, Interrupted, StorageError, match_name
+from rlcmp.errors import InputError, Interrupted, StorageError, match_name, silence, tell
 
 USAGE = """\
 rlcmp finds out which reinforcement learning method is better on a task.
@@ -65,7 +65,7 @@ def _report(values: flags.FlagValues, folder: str) -> object:
 
 def _solve(values: flags.FlagValues, config: str) -> None:
     for label, solution in rlcmp.solve_config(config, values.set):
-        print(f"{label}: {solution}", flush=True)
+        _show(f"{label}: {solution}")
 
 
 def _list(values: flags.FlagValues, name: str | None = None) -> object:
@@ -99,18 +99,29 @@ def exit_status(action: Callable[[], object]) -> int:
     """Print what `action` gives, or the short message for an error that is no bug."""
     try:
         if (outcome := action()) is not None:
-            print(outcome)
+            _show(outcome)
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        tell(f"Error: {error}")
         return 2
-    except StorageError as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except OSError as error:
+        tell(f"Error: {error}")
         return 1
     except KeyboardInterrupt as stop:
         where = "at a checkpoint" if isinstance(stop, Interrupted) else "early"
-        print(f"Stopped {where}. The same command goes on from the last one.", file=sys.stderr)
+        tell(f"Stopped {where}. The same command goes on from the last one.")
         return 1
     return 0
+
+
+def _show(outcome: object) -> None:
+    text = str(outcome)
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        silence(sys.stdout)
+        raise StorageError(
+            f"could not write to standard output: {error.strerror}. Any results are stored."
+        ) from None
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """The errors that users see without a traceback."""
 
 import difflib
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TextIO
 
 _place = ContextVar("place", default="")
 
@@ -48,4 +50,17 @@ def match_name(name: object, valid: Collection[str], kind: str) -> str:
 
 def notify(message: str) -> None:
     """Tell the user something that does not stop the work."""
-    print(f"Note: {_place.get()}{message}", file=sys.stderr)
+    tell(f"Note: {_place.get()}{message}")
+
+
+def tell(line: str) -> None:
+    """Write to standard error. If nobody reads that any more, the work still goes on."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """Lead a broken stream nowhere, or Python would complain of it once more at its exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,5 +1,6 @@
 """Read users' files, and write ours so that a crash or a full disk never leaves half of one."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -18,16 +19,28 @@ def storing(path: Path) -> Iterator[None]:
     except StorageError:
         raise
     except OSError as error:
+        cause = error.strerror or str(error)
+        # Orbax's storage library gives the system's words, but not its number.
+        is_full = any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT))
         raise StorageError(
-            f"could not write {path}: {error.strerror or error}. What was stored before is "
-            "intact: once there is room, run the same command again."
+            f"could not write {path}: {cause}. What was stored before is intact: once "
+            f"{'there is room' if is_full else 'that is mended'}, run the same command again."
         ) from error
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a read-only `folder`, which need not exist yet, before any work is done for it."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not os.access(nearest, os.W_OK):
+        raise InputError(
+            f"{nearest} is read-only. Make it writable, or work in another folder or on a copy."
+        )
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file to write, which takes the place of `path` once it is whole."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.rlcmp-partial")
     with storing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -39,11 +52,10 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left in an experiment's folder."""
-    for place in (".", "figures", "tables", "checkpoints/*"):
-        for path in folder.glob(f"{place}/.*.partial"):
-            path.unlink(missing_ok=True)
+def remove_partial_files(*folders: Path) -> None:
+    """Those that a killed process left there."""
+    for path in (path for folder in folders for path in folder.glob(".*.rlcmp-partial")):
+        path.unlink(missing_ok=True)
 
 
 def read_users_text(path: Path, most_bytes: int) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 from rlcmp.errors import InputError
 from rlcmp.files import write_json
+from rlcmp.migrations import manifest_from_format_1
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_COLUMNS = ("task", "method", "phase", "seed", "trial", "step", "score", "diverged")
 """The first columns of `runs.csv`."""
 _OUTPUTS = (
@@ -30,19 +31,22 @@ class Manifest:
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What a report says of each task, so that it need not load the task."""
     versions: dict[str, str] = field(default_factory=dict)
+    """Of each library, all that have trained runs here."""
     devices: list[str] = field(default_factory=list)
     batches: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The shape of each batch: its runs, devices, and runs for each device in a slab."""
-    fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Of the user's own code and data."""
+    """The shape of each batch. Nothing else under `checkpoints/` is ever read or changed."""
+    format_1_fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For batches of that format, which hold none themselves."""
     config_folders: list[str] = field(default_factory=list)
-    """Where those were: from this folder, and in full, so that either may be moved."""
+    """Where the user's files were: from this folder, and in full, so that either may be moved."""
     looks: list[int] = field(default_factory=list)
     """The number of seeds at each verdict so far."""
     compared: list[list[str]] = field(default_factory=list)
     """The labels of each task and method in the last verdict."""
     complete: bool = False
     """Whether `runs.csv` holds all that the config asks for."""
+    rows: int = 0
+    """Of `runs.csv`, to notice if it has been cut short; 0 if that is not known."""
     trained_in: str = "."
     """The folder with the checkpoints, from this one. It differs for an offline evaluation."""
 
@@ -60,6 +64,8 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads(path.read_text(encoding="utf-8-sig"))
         version = fields.pop("format_version")
+        if version == 1:
+            fields, version = manifest_from_format_1(fields, folder), 2
         if version == FORMAT_VERSION:
             return Manifest(**fields)
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -67,7 +73,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} is damaged, or not rlcmp's. Restore it, or use another folder."
         ) from None
     raise InputError(
-        f"{path} has format version {version}, and this rlcmp reads {FORMAT_VERSION}. "
+        f"{path} has format version {version}, and this rlcmp reads 1 to {FORMAT_VERSION}. "
         "Upgrade rlcmp."
     )
 

@@ -25,7 +25,7 @@ from rlcmp.toml_text import toml_value
 
 REQUIRED: Any = dataclasses.MISSING
 _BOUNDS = {"above": operator.gt, "at_least": operator.ge, "at_most": operator.le}
-_LARGEST_FLOAT32 = 3.4e38
+_FLOAT32_SIZES = (1.2e-38, 3.4e38)
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "a string"}
 _NOUNS |= {Path: "the path of a file", Custom: 'your own, as "file.py:Class"'}
 
@@ -105,8 +105,12 @@ class Option:
         except pydantic.ValidationError:
             raise problem from None
         numbers = [item for item in _items(value) if isinstance(item, int | float)]
-        if any(isinstance(x, float) and abs(x) > _LARGEST_FLOAT32 for x in numbers):
-            raise problem
+        for number in (x for x in numbers if isinstance(x, float) and x):
+            if not _FLOAT32_SIZES[0] <= abs(number) <= _FLOAT32_SIZES[1]:
+                raise InputError(
+                    f"{number:g} is too {'large' if abs(number) > 1 else 'small'} for float32, in "
+                    "which runs compute. Give 0, or a size from 1.2e-38 to 3.4e38."
+                )
         if not all(_BOUNDS[name](x, end) for name, end in self.bounds.items() for x in numbers):
             raise problem
         return value

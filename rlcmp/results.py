@@ -14,8 +14,8 @@ from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
 from rlcmp.errors import InputError, notify
 from rlcmp.experiment.source import Overrides
-from rlcmp.files import storing, write_text
-from rlcmp.manifest import Manifest, read_manifest, refuse_foreign_outputs
+from rlcmp.files import check_writable, storing, write_text
+from rlcmp.manifest import RUN_COLUMNS, Manifest, read_manifest, refuse_foreign_outputs
 from rlcmp.tables import read_csv, write_csv
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Results:
         versions = ", ".join(f"{name} {version}" for name, version in manifest.versions.items())
         devices = f"{len(manifest.devices)} × {manifest.devices[0]}"
         evidence = Evidence(
-            read_csv(folder / "runs.csv"),
+            _read_runs(folder / "runs.csv", manifest),
             title=(folder / manifest.trained_in).resolve().name,
             config=manifest.config,
             task_facts=manifest.tasks,
@@ -56,6 +56,7 @@ class Results:
     def from_scores(cls, path: Path, folder: Path) -> "Results":
         """The results in another tool's CSV file, claiming `folder` for their report."""
         evidence = Evidence(read_scores(path), path.stem, provenance=f"Scores from {path.name}.")
+        check_writable(folder)
         if (
             not (folder / _SCORES_MARK).is_file()
             or (folder / _SCORES_MARK).read_text("utf-8") != path.name
@@ -118,12 +119,14 @@ class Results:
         experiment = self._open(overrides)
         if not experiment.manifest.complete:
             raise InputError(f"{self.folder} is being extended. Finish its `rlcmp run` first.")
+        check_writable(experiment.folder)
         table = experiment.evaluate(show_progress=show_progress)
         folder = _new_numbered_folder(experiment.folder / "evaluations")
         write_csv(folder / "runs.csv", table)
         write_csv(folder / "budgets.csv", self.findings.budgets)
         config = experiment.plan.config.as_tables()
-        dataclasses.replace(experiment.manifest, config=config, trained_in="../..").write(folder)
+        changed: dict[str, Any] = {"config": config, "rows": len(table), "trained_in": "../.."}
+        dataclasses.replace(experiment.manifest, **changed).write(folder)
         return Results.load(folder)
 
     def write_report(self) -> None:
@@ -146,6 +149,27 @@ class Results:
             raise InputError("scores from a CSV file come with no policies.")
         folder = Path(os.path.normpath(self.folder / self.manifest.trained_in))
         return StoredExperiment(folder, self.manifest, overrides)
+
+
+def _read_runs(path: Path, manifest: Manifest) -> pd.DataFrame:
+    runs = read_csv(path)
+    # An extension writes its table just before its manifest.
+    is_exact = manifest.complete and manifest.rows
+    is_whole = len(runs) == manifest.rows if is_exact else len(runs) >= manifest.rows
+    has_cells = set(RUN_COLUMNS) <= set(runs) and runs["diverged"].dtype == bool
+    if not (is_whole and has_cells and _has_all_seeds(runs, manifest)):
+        command = "run" if manifest.trained_in == "." else "evaluate"
+        raise InputError(
+            f"{path} has been cut short or changed. "
+            f"Repeat the `rlcmp {command}` command, which writes it again and trains nothing."
+        )
+    return runs
+
+
+def _has_all_seeds(runs: pd.DataFrame, manifest: Manifest) -> bool:
+    finals = runs[runs["phase"] == "final"].dropna(subset=["score"])
+    count = len(finals.drop_duplicates(["task", "method", "seed"]))
+    return count >= manifest.looks[-1] * len(manifest.compared)
 
 
 def _new_numbered_folder(parent: Path) -> Path:

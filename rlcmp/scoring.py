@@ -1,21 +1,20 @@
-"""Score a single policy."""
+"""Score a single policy, and turn tallies into scores."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rlcmp.custom.conformance import check_policy
+from rlcmp.custom.conformance import check_before_use, check_policy
 from rlcmp.engine.evaluation import Tally, evaluate, play_steps
+from rlcmp.engine.faults import raise_worst
 from rlcmp.engine.kernel import compile_program
 from rlcmp.engine.policy import Policy, agent_of, random_agent
 from rlcmp.errors import InputError
 from rlcmp.experiment.settings import Evaluation
 from rlcmp.options import check_options
-from rlcmp.tasks.base import Step, Task
+from rlcmp.tasks.base import Task
 
 
 def score(
@@ -36,17 +35,10 @@ def score(
         raise InputError(
             f'the task is {task!r}. Give a task object, such as rlcmp.make_task("queue").'
         )
+    check_before_use(task)
     check_policy(task, policy)
-    strict, agent = _nan_for_unknown_actions(task), agent_of(policy)
-    result = _play(
-        task, size.seed, lambda key: evaluate(strict, agent, key, size.steps, size.repeats)
-    )
-    if np.isnan(result):
-        raise InputError(
-            f"the policy gave an action outside 0 to {task.actions - 1}, or the task a reward "
-            "that is not a number."
-        )
-    return result
+    agent = agent_of(policy)
+    return _play(task, size.seed, lambda key: evaluate(task, agent, key, size.steps, size.repeats))
 
 
 def chance_score(task: Task, size: Evaluation) -> float:
@@ -57,25 +49,29 @@ def chance_score(task: Task, size: Evaluation) -> float:
     )
 
 
-def scores_of(task: Task, tally: Any) -> np.ndarray:
-    """Scores from tallies, worked out in double precision so that exact ones come out exact."""
+def scores_of(task: Task, tally: Tally) -> np.ndarray:
+    """Scores from tallies of any shape, or an `InputError` that says why one has none."""
+    raise_worst(task, np.asarray(tally.fault))
+    # In double precision, so that exact scores come out exact.
+    reward, clock = (np.asarray(total, np.float64) for total in (tally.reward, tally.clock))
+    if not clock.all():
+        raise InputError(
+            "every step that the policy took had the duration 0, so there is no reward per unit "
+            "of time. Let time move on, whatever the actions."
+        )
+    if not np.isfinite(reward + clock).all():
+        raise InputError("the task's rewards or durations add up to over 3e38. Scale them down.")
     with np.errstate(all="ignore"):
-        return np.asarray(task.score(*(np.asarray(total, np.float64) for total in tally)))
-
-
-def _nan_for_unknown_actions(task: Task) -> Task:
-    """Compiled code cannot raise an error, but a NaN reaches the total."""
-
-    def step(state: Any, action: jax.Array, key: jax.Array) -> Step:
-        outcome, known = task.step(state, action, key), (action >= 0) & (action < task.actions)
-        return outcome._replace(reward=jnp.where(known, outcome.reward, jnp.nan))
-
-    strict = copy.copy(task)
-    vars(strict)["step"] = step
-    return strict
+        scores: Any = np.asarray(task.score(reward, clock))
+    if (bad := ~np.isfinite(scores)).any():
+        raise InputError(
+            f"the task's score({reward[bad][0]:g}, {clock[bad][0]:g}) is {scores[bad][0]}. "
+            "It must be finite."
+        )
+    return scores
 
 
 def _play(task: Task, seed: int, play: Callable[[jax.Array], Tally]) -> float:
     key = jax.random.key(np.uint32(seed), impl="threefry2x32")
     program = compile_program(lambda mark: jax.jit(mark(play)), (key,), jax.default_backend())
-    return float(scores_of(task, program.result()(key)))
+    return float(scores_of(task, jax.device_get(program.result()(key))))

@@ -7,8 +7,6 @@ from hypothesis import settings
 
 # Two devices wherever the tests run, and a compilation cache that is not the user's own.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
-# Most tests compile for longer than they run. Those marked `optimised` compile as users' code does.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="rlcmp-tests-")
     os.environ["RLCMP_CACHE_DIR"] = _cache.name
@@ -21,17 +19,6 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(autouse=True)
-def _optimised_if_marked(request, monkeypatch):
-    import jax
-
-    quick = request.node.get_closest_marker("optimised") is None
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(quick)))
-    jax.config.update("jax_disable_most_optimizations", quick)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import pandas as pd
 import rlcmp
 from rlcmp import catalog
 from rlcmp.analysis.evidence import Evidence
+from rlcmp.engine.kernel import compile_program
 from rlcmp.engine.learner import Identity, Learner
 from rlcmp.engine.packing import unpack
 from rlcmp.experiment.trials import trial_options
@@ -56,10 +57,17 @@ def train(task, method, steps, seed=0):
     learner = Learner(task, lambda _: method, {})
     identity = Identity(noise.words(jax.random.key(seed)), {})
     total = jnp.uint32(steps // learner.tick)
-    run = jax.jit(
-        lambda: learner.advance(learner.start(identity), identity, jnp.uint32(0), total, total)
-    )()
-    return unpack(run.state, learner.state_shapes)
+
+    def whole_run(identity):
+        return learner.advance(learner.start(identity), identity, jnp.uint32(0), total, total)
+
+    return unpack(as_shipped(whole_run, identity).state, learner.state_shapes)
+
+
+def as_shipped(function, *arguments):
+    """Call `function`, compiled as training is: with its options, and as a single kernel."""
+    program = compile_program(lambda mark: jax.jit(mark(function)), arguments, "cpu")
+    return program.result()(*arguments)
 
 
 def action_values(task, method, state, observation):

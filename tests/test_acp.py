@@ -56,7 +56,6 @@ def test_scores_agree_exactly_with_a_plain_simulation(sensors):
         ("xoxx", 100, 60),
     ],
 )
-@pytest.mark.optimised
 def test_ambiguities_and_optima_are_the_papers(sensors, ambiguity, optimum):
     task = rlcmp.make_task("acp", sensors=sensors)
     solution = rlcmp.solve(task)
@@ -72,7 +71,6 @@ def test_four_sensors_give_nine_readings_of_which_five_are_ambiguous():
 
 
 @pytest.mark.parametrize("sensors", ["xoox", "ooxx", "xxxo", "xxxx"])
-@pytest.mark.optimised
 def test_branch_and_bound_agrees_with_exhaustive_search(sensors):
     task = rlcmp.make_task("acp", sensors=sensors)
     graph = unfold(task)

@@ -131,7 +131,6 @@ def test_learns_the_values_and_policy_of_a_probe(name, criterion):
         ("evolution", {"strategy": "snes", "sigma": 1.0, "fitness_episodes": 8}, 600_000),
     ],
 )
-@pytest.mark.optimised
 def test_memory_solves_the_t_maze_where_no_memoryless_policy_passes_a_half(name, options, steps):
     task = {"name": "pomdp", "file": str(ROOT / "configs/t_maze.pomdp"), "horizon": 10}
     config = {

@@ -13,7 +13,6 @@ from helpers import ROOT, Corridor, Cycle, folder_contents
 
 import rlcmp
 from rlcmp.experiment.config import parse_config
-from rlcmp.experiment.fingerprints import changed_code
 from rlcmp.experiment.source import read_source
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -37,7 +36,6 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-@pytest.mark.optimised
 def test_the_documented_examples_run_resume_and_evaluate(project, command):
     assert all(text.count("\n") < 50 for text in FILES.values())
     run = ["run", project / "shop.toml", "--out", project / "out", "--set=evaluation.every=25e3"]
@@ -95,12 +93,6 @@ def test_objects_that_no_file_holds():
     assert rlcmp.evaluate("out", progress=False).summary["mean"].item() == 1
     with pytest.raises(rlcmp.InputError, match="has changed"):
         rlcmp.run(config(2), "out")
-
-
-def test_under_other_libraries_the_files_decide():
-    stored = {"tasks.t": {"source": "a", "old jax": "x"}}
-    assert not changed_code(stored, {"tasks.t": {"source": "a", "new jax": "y"}})
-    assert changed_code(stored, {"tasks.t": {"source": "b", "new jax": "x"}})
 
 
 def broken(base=Cycle, **members):
@@ -163,7 +155,7 @@ def test_built_in_tasks_conform(name):
             ".add(step)[:1], workers",
             "changes its shape",
         ),
-        ("expected_sarsa.py", "(observation)].argmax()\n", "(observation)]\n", "fails"),
+        ("expected_sarsa.py", "(observation)].argmax()\n", "(observation)]\n", "one whole number"),
         ("expected_sarsa.py", "(rlcmp.Method)", "", "subclass of rlcmp.Method"),
         ("net.py", "nn.Dense(self.actions)", "nn.Dense(3)", "one value for each action"),
     ],

@@ -25,7 +25,6 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 def test_an_example_runs(language, code, command):
     if language == "python":

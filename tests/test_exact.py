@@ -17,7 +17,6 @@ from rlcmp.exact.solvers import known_solution
         ("rain", {"size": 4}, 0.413032),
     ],
 )
-@pytest.mark.optimised
 def test_optima_match_independent_values_and_their_policies_earn_them(name, options, optimum):
     task = rlcmp.make_task(name, **options)
     solution = rlcmp.solve(task)
@@ -26,7 +25,6 @@ def test_optima_match_independent_values_and_their_policies_earn_them(name, opti
     assert known_solution(task) == solution
 
 
-@pytest.mark.optimised
 def test_large_rain_is_bounded():
     solution = rlcmp.solve(rlcmp.make_task("rain"))
     assert solution.optimal_among is None

@@ -34,7 +34,6 @@ AGENTS = {
 
 @pytest.mark.parametrize("demand", ["poisson_gaps", "poisson_process"])
 @pytest.mark.parametrize("name", AGENTS)
-@pytest.mark.optimised
 def test_fixed_policies_score_as_in_the_original_simulator(name, demand):
     task, reference = (
         rlcmp.make_task("factory", demand=demand),

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Corridor, make_method, train
+from helpers import Corridor, as_shipped, make_method, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rlcmp
+from rlcmp.engine.learner import Identity, Learner
 from rlcmp.methods.genetic import breed, mutate, random_genomes, ranking
+from rlcmp.numerics import noise
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -45,11 +47,12 @@ def test_mutation_redraws_genes_at_its_rate():
 def test_exact_fitness_is_the_score():
     task, method = rlcmp.make_task("acp", sensors="xoxo"), make_method("genetic", model="table")
     genomes = random_genomes(jax.random.key(0), (3, 4 * 21))
-    fitness, steps = method.fitness(task, genomes, jax.random.key(1))
+    key = jax.random.key(1)
+    fitness, ledger = method.fitness(task, genomes, method.first_ledger(task, key), key)
     assert fitness.tolist() == pytest.approx(
         [rlcmp.score(task, method.policy(task, x)) for x in genomes]
     )
-    assert steps == 3 * 720
+    assert ledger.steps == 3 * 720
 
 
 def test_with_exact_fitness_the_result_is_the_best_policy_seen():
@@ -79,9 +82,14 @@ class Lottery(Corridor):
 def test_with_noisy_fitness_the_result_is_not_the_luckiest(name):
     task, options = Lottery(), {"crossover": 0.2, "mutation": 0.3} if name == "genetic" else {}
     method = make_method(name, model="table", population=12, **options)
-    champions = jax.vmap(lambda seed: method.snapshot(train(task, method, 16 * 150, seed)))(
-        jnp.arange(40)
-    )
+    learner, total = Learner(task, lambda _: method, {}), jnp.uint32(16 * 150)
+
+    def champion(seed):
+        identity = Identity(noise.words(jax.random.key(seed)), {})
+        run = learner.advance(learner.start(identity), identity, jnp.uint32(0), total, total)
+        return learner.snapshot(run, identity)[0]["value"]
+
+    champions = as_shipped(jax.vmap(champion), jnp.arange(40))
     assert (champions.argmax(1) == 0).mean() >= 0.9
 
 

@@ -58,3 +58,20 @@ def test_parameters_are_checked():
     with pytest.raises(rlcmp.InputError, match="Did you mean 'gravity'"):
         rlcmp.make_task("gymnax", id="CartPole-v1", gravty=5)
     assert rlcmp.make_task("gymnax", id="Catch-bsuite", rows=6).observations.shape == (6, 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "words"),
+    [
+        ("DeepSea-bsuite", {"randomize_actions": True}, "randomize_actions: it has no effect"),
+        ("CartPole-v1", {"masscart": 100}, "no effect.*total_mass"),
+        ("CartPole-v1", {"length": 2}, "together with polemass_length"),
+        ("MemoryChain-bsuite", {"num_bits": 3}, "gymnax's own code .* fails"),
+    ],
+)
+@pytest.mark.skipif(metadata.version("gymnax") != "0.0.9", reason="These faults are that version's")
+def test_a_parameter_without_its_effect_is_refused(name, parameters, words):
+    with pytest.raises(rlcmp.InputError, match=words):
+        rlcmp.make_task("gymnax", id=name, **parameters)
+    with pytest.raises(rlcmp.InputError, match=words):
+        rlcmp.dry_run({"tasks": {"gymnax": {"id": name, **parameters}}, "methods": {"ppo": {}}})

@@ -4,10 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import as_shipped
 from jax import lax
+from jax.custom_batching import sequential_vmap
+from random_programs import compare
 
+import rlcmp
+from rlcmp.cpu import switch
 from rlcmp.numerics.cells import write_cells
+from rlcmp.numerics.known_forms import is_known
 from rlcmp.numerics.lanes import lanewise, stepwise
+
+pytestmark = pytest.mark.jax_version
 
 SHARED = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 LARGE = np.cos(np.arange(4 * 300, dtype=np.float32)).reshape(4, 300)
@@ -29,6 +37,15 @@ def random_draws(x, n):
         jax.random.poisson(second, 3.0),
         jax.random.key_data(first),
     )
+
+
+@jax.jit
+def threefry_block(a, b, c, d):
+    return a + b, c + d
+
+
+def on_the_host(x):
+    return jax.pure_callback(np.negative, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
 
 
 FUNCTIONS = {
@@ -56,6 +73,16 @@ FUNCTIONS = {
         jax.random.bits(k, (2, 3)) >> 12 for k in jax.random.split(jax.random.key(n), 4)[1::2]
     ],
     "random draws": random_draws,
+    "applied update": lambda x, n: jnp.arange(5).at[n].apply(lambda y: y + 7),
+    "narrow products": lambda x, n: (
+        jnp.dot(*[jnp.full(4, 40 * n, "int8")] * 2, preferred_element_type="int32"),
+        jnp.dot(*[jnp.full(4, 300 * n, "float16")] * 2, preferred_element_type="float32"),
+    ),
+    "empty product": lambda x, n: x[:0] @ x[:0],
+    "first NaN": lambda x, n: (x.at[n].set(jnp.nan).argmax(), x.at[n].set(jnp.nan).argmin()),
+    "index below range": lambda x, n: lax.fori_loop(0, 1, lambda i, _: x[i - 6], x[0]),
+    "a namesake of our hash": lambda x, n: threefry_block(*[n.astype("uint32")] * 4),
+    "a rule of its own": lambda x, n: sequential_vmap(on_the_host)(x),
     "constant": lambda x, n: {"one": 1.0, "rows": SHARED},
 }
 
@@ -77,8 +104,8 @@ def assert_close(ours, expected):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_agrees_with_vmap(name, lanes):
     function = FUNCTIONS[name]
-    both = jax.jit(lambda *x: (lanewise(function)(*x), jax.vmap(function, -1, -1)(*x)))
-    assert_close(*both(*inputs(lanes)))
+    ours = as_shipped(lambda x, n: (n + 1, lanewise(function)(x, n)), *inputs(lanes))[1]
+    assert_close(ours, jax.jit(jax.vmap(function, -1, -1))(*inputs(lanes)))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -99,8 +126,43 @@ def test_gradients_reach_shared_values():
     assert_close(jax.grad(loss, 1)(lanewise, jnp.asarray(SHARED)), by_vmap)
 
 
-def test_argmax_among_nans_is_a_valid_action():
-    assert set(lanewise(jnp.argmax)(jnp.full((3, 2), jnp.nan)).tolist()) <= {0, 1, 2}
+def test_a_branch_that_is_not_taken_adds_no_nan_to_the_gradient():
+    root = lanewise(lambda v: lax.cond(v > 0, jnp.sqrt, lambda v: 3 * v, v))
+    assert jax.grad(lambda v: root(v).sum())(jnp.array([4.0, -1, 0])).tolist() == [0.25, 3, 3]
+
+
+def test_a_narrow_index_reaches_all_lanes():
+    def write(n):
+        return lax.dynamic_update_slice(jnp.zeros((10, 10)), jnp.ones((1, 1)), (n, n))
+
+    assert lanewise(write)(jnp.full(200, 3, "int8"))[3, 3].tolist() == [1] * 200
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_generated_program_agrees_with_vmap(seed):
+    compare(seed)
+
+
+def test_a_parameter_that_jax_adds_later_is_declined():
+    [product] = jax.make_jaxpr(lax.dot)(SHARED.T, SHARED).eqns
+    assert is_known(product)
+    assert not is_known(product.replace(params=product.params | {"saturate": False}))
+
+
+def test_the_tests_run_on_the_fast_path():
+    assert switch.is_on()
+
+
+def test_an_untested_jax_gets_none_of_its_internals_touched(monkeypatch, capsys, without_figures):
+    config = {"steps": 800, "seeds": 2, "evaluation": {"steps": 50}, "tasks": {"queue": {}}}
+    config["methods"] = {"sarsa": {"gamma": 0.9, "learning_rate": 0.1}}
+    expected = rlcmp.run(config, "fast", progress=False).runs["score"]
+    monkeypatch.setattr(jax, "__version__", "0.99.0")
+    monkeypatch.setattr("rlcmp.numerics.lane_interpreter.evaluate", None)
+    monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", None)
+    monkeypatch.setattr("rlcmp.engine.kernel._CPU_OPTIONS", {"xla_no_longer_known": 1})
+    assert rlcmp.run(config, "plain", progress=False).runs["score"].tolist() == expected.tolist()
+    assert "not been tested with jax 0.99.0" in capsys.readouterr().err
 
 
 def test_cells_are_written_alike_alone_and_under_vmap():

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Cycle, make_method
+from helpers import Cycle, as_shipped, make_method
 
 import rlcmp
 from rlcmp import catalog
-from rlcmp.engine.kernel import equations, needs_runtime
+from rlcmp.engine.kernel import needs_runtime
 from rlcmp.engine.layout import Layout
 from rlcmp.engine.learner import Identity, Learner
 from rlcmp.engine.programs import Programs
+from rlcmp.engine.tracing import equations
 from rlcmp.numerics import noise
 from rlcmp.options import options_of
 from rlcmp.tasks.spaces import Space
@@ -66,7 +67,7 @@ def test_every_valid_pairing_trains_and_acts(name, model, criteria):
         end = learner.advance(
             start := learner.start(identity), identity, jnp.uint32(0), ticks, ticks
         )
-        snapshot, diverged = learner.snapshot(end, identity)
+        snapshot, (diverged, _) = learner.snapshot(end, identity)
         moved = jnp.stack([(start.state[k] != end.state[k]).any() for k in end.state]).any()
         return learner, snapshot, (end.iterations > 1) & moved & ~diverged
 
@@ -75,7 +76,7 @@ def test_every_valid_pairing_trains_and_acts(name, model, criteria):
         # A criterion has no part in acting.
         return healthy, learners[-1].assess(snapshots[-1], identity, identity.key, 3, 1)
 
-    healthy, tally = jax.jit(train_all_and_play)()
+    healthy, tally = as_shipped(train_all_and_play)
     assert all(healthy) and tally.reward / tally.clock in (3, 5, 7)
 
 
@@ -92,7 +93,9 @@ def programs_of(task, method, layout=Layout, width=3, many_runs=False):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", catalog.METHODS)
-def test_every_training_step_lowers_for_accelerators(name, platform):
+@pytest.mark.jax_version
+def test_every_training_step_lowers_for_accelerators(name, platform, monkeypatch):
+    monkeypatch.setenv("RLCMP_FAST_CPU", "0")
     method = small_method(name, model="table" if name in ("sarsa", "monte_carlo") else "mlp")
     programs = programs_of(rlcmp.make_task("acp"), method, AcceleratorLayout)
     learner, scalar = programs.learner, jax.ShapeDtypeStruct((), jnp.uint32)
@@ -115,9 +118,11 @@ def test_every_training_step_lowers_for_accelerators(name, platform):
         ("factory", "q_learning", {"model": "mlp", "criterion": "average", "beta": 0.001}),
     ],
 )
-def test_all_ways_of_batching_runs_agree(task, name, options):
+@pytest.mark.jax_version
+def test_all_ways_of_batching_runs_agree(task, name, options, monkeypatch):
     task, method, results = rlcmp.make_task(task), small_method(name, **options), []
     for layout, many_runs in [(Layout, False), (Layout, True), (AcceleratorLayout, False)]:
+        monkeypatch.setenv("RLCMP_FAST_CPU", str(int(layout is Layout)))
         programs = programs_of(task, method, layout, many_runs=many_runs)
         advance, assess, start, snapshot = (future.result() for future in programs.prepare())
         [slab] = programs.layout.scatter(Identity((np.arange(5, dtype="u4"),) * 2, {}), 5)
@@ -144,8 +149,9 @@ def test_all_ways_of_batching_runs_agree(task, name, options):
         ("acp", "genetic", {"model": "table"}),
     ],
 )
+@pytest.mark.jax_version
 def test_the_headline_workloads_can_be_single_kernels(task, name, options):
     learner = Learner(rlcmp.make_task(task), lambda _: make_method(name, **options), {})
     span = [learner.run_shapes.ticks] * 3
     traced = jax.make_jaxpr(learner.advance)(learner.run_shapes, learner.identity_shapes, *span)
-    assert not [x.primitive.name for x in equations(traced.jaxpr) if needs_runtime(x)]
+    assert not [x.primitive.name for x in equations(traced) if needs_runtime(x)]

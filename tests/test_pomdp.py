@@ -244,7 +244,6 @@ def test_they_do_so_even_if_one_action_costs_something_there():
     assert rlcmp.solve(task).score == pytest.approx(2)
 
 
-@pytest.mark.optimised
 def test_discounting_takes_the_wrong_loop_below_its_threshold():
     results = rlcmp.run("two_loop", overrides=["seeds=3", "trials=6"], progress=False)
     assert results.summary["mean"].tolist() == pytest.approx([0.2] * 3 + [0.4] * 4)

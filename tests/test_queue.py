@@ -22,7 +22,6 @@ POLICIES = {
 
 
 @pytest.mark.parametrize("name", REFERENCE["queue"])
-@pytest.mark.optimised
 def test_fixed_policies_score_as_in_the_original_simulator(name):
     task, reference = rlcmp.make_task("queue"), REFERENCE["queue"][name]
     if name == "random":

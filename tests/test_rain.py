@@ -27,7 +27,6 @@ POLICIES = {
 
 
 @pytest.mark.parametrize("name", REFERENCE["rain"])
-@pytest.mark.optimised
 def test_fixed_policies_score_as_in_the_original_simulator(name):
     task, reference = rlcmp.make_task("rain"), REFERENCE["rain"][name]
     if name == "random":

@@ -8,13 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
-from helpers import ROOT, folder_contents, small_config, write_config
+from helpers import folder_contents, small_config, write_config
 
 import rlcmp
 from rlcmp.errors import Interrupted, StorageError
-from rlcmp.experiment import capacity, checkpoints, training
+from rlcmp.experiment import capacity, training
 from rlcmp.experiment.batch import Batch
 from rlcmp.experiment.store import locked
 
@@ -76,7 +75,7 @@ def test_a_full_disk_is_an_error_after_which_the_same_call_goes_on(finished, mon
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "checksum", full)
+        patch.setattr("rlcmp.experiment.batch.checksum", full)
         with pytest.raises(StorageError, match=r"policies-100: No space left.*same command"):
             run(small_config())
     assert same_runs(run(small_config()).folder, finished.folder)
@@ -192,18 +191,8 @@ def test_after_kill_9_the_lock_is_free_and_the_result_the_same(finished):
     assert same_runs(run(small_config()).folder, finished.folder)
 
 
-def test_a_stored_experiment_of_format_1_opens_whole_and_can_be_extended():
-    folder = Path(shutil.copytree(ROOT / "tests/data/format_1", "out"))
-    results = rlcmp.report(folder)
-    stored = results.runs.query("phase == 'final'").reset_index(drop=True)
-    assert len(stored) == 2 * 2 * len(results.manifest.config["methods"])
-    pd.testing.assert_frame_equal(rlcmp.evaluate(folder, progress=False).runs, stored)
-    extended = run(results.manifest.config | {"seeds": 3}).runs
-    pd.testing.assert_frame_equal(extended.query("seed < 2").reset_index(drop=True), results.runs)
-
-
 def test_a_newer_format_is_refused(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
-    (copy / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (copy / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
     with pytest.raises(rlcmp.InputError, match="Upgrade rlcmp"):
         rlcmp.load(copy)

@@ -56,9 +56,16 @@ def test_a_continuing_task_scores_reward_for_each_unit_of_time():
 
 
 def test_long_evaluations_lose_no_precision():
-    assert rlcmp.score(Cycle(0.1), lambda _: 0, steps=20_000_000, repeats=1) == pytest.approx(
-        10, 1e-3
-    )
+    score = rlcmp.score(Cycle(0.1), lambda _: 0, steps=200_000_000, repeats=1)
+    assert score == pytest.approx(10, 1e-6)
+
+
+@pytest.mark.parametrize(("steps", "repeats"), [(50_000, 200), (7, 9_999)])
+@pytest.mark.parametrize("horizon", [None, 3_000])
+def test_wide_evaluations_lose_no_precision(steps, repeats, horizon):
+    members = {"step": lambda _, state, *x: rlcmp.Step(state, 1000.01), "horizon": horizon}
+    score = rlcmp.score(type("Rich", (Cycle,), members)(), lambda _: 0, steps, repeats)
+    assert score == pytest.approx(1000.01 * (horizon or 1), 1e-6)
 
 
 def test_an_episode_under_way_is_played_to_its_end():

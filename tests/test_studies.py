@@ -19,7 +19,6 @@ from rlcmp.studies.continuing import chain, contrasts, distillation
 from rlcmp.studies.continuing.study import Study as ContinuingStudy
 
 
-@pytest.mark.optimised
 def test_all_84_cells_of_table_2_and_the_policy_of_the_best_averages():
     table, facts = landscape.table_2(), landscape.facts()
     assert len(table) == 84 and table["agrees"].all()
@@ -92,7 +91,6 @@ def test_chain_values_are_linear_for_average_reward_and_curved_for_discounting()
     assert (discounted.tolist(), average.tolist()) == ([1.875, 1.75, 1.5, 1], [4, 3, 2, 1])
 
 
-@pytest.mark.optimised
 def test_the_linear_fit_recovers_linear_values_however_large():
     screens = distillation.all_screens()
     values = 5000 + screens.reshape(2000, -1) @ np.random.default_rng(0).normal(size=(16, 3)) / 255

@@ -135,7 +135,6 @@ def test_unequal_tuning_budgets_are_pointed_out():
     assert "Trials for each seed: 3 for average; 2 for discounted" in notices[0]
 
 
-@pytest.mark.optimised
 def test_identical_methods_are_seldom_called_different():
     rates = calibration.calibrate(pairs=60, looks=[20, 30], trials=2, steps=800, folder="out")
     # At the stated rates, 60 pairs pass each of these bounds at least 99 times in 100.

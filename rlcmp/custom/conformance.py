@@ -5,29 +5,48 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from rlcmp.custom.blame import blaming
+from rlcmp.custom.random_play import check_random_play
 from rlcmp.custom.traces import task_digest
+from rlcmp.engine.bound_policy import BoundPolicy
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Clock, Method
-from rlcmp.engine.policy import Policy, agent_of
+from rlcmp.engine.policy import Policy, agent_of, as_action
 from rlcmp.errors import InputError
-from rlcmp.numerics import noise
-from rlcmp.numerics.lanes import lanewise
-from rlcmp.tasks.base import Step, Task
-from rlcmp.tasks.spaces import Discrete, Levels, Space
+from rlcmp.tasks.base import Step, Task, is_built_in
+from rlcmp.tasks.spaces import Space
 
-_COPIES, _STEPS = 16, 500
-_MOST_RECORDED = 10**7
+_passed: set[tuple[Any, ...]] = set()
+
+
+def check_before_use(task: Task) -> None:
+    """`check_task`, unless the task is built in, or has passed in this process."""
+    if is_built_in(task):
+        task._check_options()
+        return
+    _check_shapes(task)
+    space = task.observations
+    declared = space.low.tobytes(), space.high.tobytes(), str(getattr(space, "levels", ""))
+    if (identity := (_steady_digest(task), *declared)) not in _passed:
+        check_random_play(task)
+        _passed.add(identity)
 
 
 def check_task(task: Task) -> None:
     """Raise an `InputError` about the first mistake in `task`, which it plays at random.
 
+    It also checks that the CPU's fast path computes what plain `jax.vmap` does.
+
     >>> import rlcmp
     >>> check_task(rlcmp.make_task("queue"))
     """
+    _check_shapes(task)
+    _steady_digest(task)
+    check_random_play(task)
+
+
+def _check_shapes(task: Task) -> None:
     with blaming("the task"):
         _check_declarations(task)
     key, action = jax.random.key(0), jnp.int32(0)
@@ -53,13 +72,16 @@ def check_task(task: Task) -> None:
             "rlcmp.Step(state, reward, terminated=done)."
         )
     _check_same_state(state, step.state, "reset", "step")
+
+
+def _steady_digest(task: Task) -> str:
     with blaming("the task"):
-        if task_digest(task) != task_digest(task):
+        if (digest := task_digest(task)) != task_digest(task):
             raise InputError(
                 "the task computes something else each time that it is traced. Draw random numbers "
                 "from `key` with jax.random, and keep all that changes in the state, not in self."
             )
-        _check_play(task)
+    return digest
 
 
 def check_learner(learner: Learner) -> None:
@@ -93,10 +115,10 @@ def check_policy(task: Task, policy: Policy) -> None:
         agent = agent_of(policy)
         return agent.decide(agent.blank_memory, task.observe(task.reset(key)), None)[1]
 
+    if isinstance(policy, BoundPolicy):
+        policy.check_suits(task)
     with blaming("the policy"):
-        action = jax.eval_shape(act, jax.random.key(0))
-    if getattr(action, "shape", None) != () or jnp.issubdtype(action.dtype, jnp.floating):
-        raise InputError("the policy must give one whole number, the action. Use jnp.argmax.")
+        jax.eval_shape(lambda key: as_action(act(key)), jax.random.key(0))
 
 
 def _check_declarations(task: Task) -> None:
@@ -128,64 +150,4 @@ def _check_same_state(first: Any, second: Any, made_by: str, changed_by: str) ->
                 f"{'dtype' if a.shape == b.shape else 'shape'}: {made_by} gives "
                 f"{a.dtype}{list(a.shape)}, and {changed_by} gives {b.dtype}{list(b.shape)}. "
                 "Make both give the same, as with .astype()."
-            )
-
-
-def _check_play(task: Task) -> None:
-    def play(carry: Any, key: Any) -> Any:
-        state, age = carry
-        action = noise.below(noise.words(key)[0], task.actions)
-        step = task.step(state, action, noise.derive(key, 1))
-        ended = jnp.logical_or(step.terminated, step.truncated)
-        fresh = task.reset(noise.derive(key, 2)), 0
-        over = ended | (age + 1 >= (task.horizon or np.inf))
-        carry = jax.lax.cond(over, lambda: fresh, lambda: (step.state, age + 1))
-        seen = jnp.stack([task.observe(state), task.observe(step.state)])
-        return carry, (seen, step.reward, step.duration, ended)
-
-    space = task.observations
-    steps = int(np.clip(_MOST_RECORDED // (_COPIES * space.low.size), 10, _STEPS))
-
-    def play_copy(number: Any) -> Any:
-        key = noise.derive(jax.random.key(0), number)
-        start = task.reset(noise.derive(key, 0, 1)), 0
-        return jax.lax.scan(lambda x, t: play(x, noise.derive(key, t)), start, jnp.arange(steps))[1]
-
-    # In lanes, as in training: `jax.random` then also compiles several times faster.
-    played = jax.device_get(jax.jit(lanewise(play_copy))(jnp.arange(_COPIES)))
-    seen, rewards, durations, ended = (np.moveaxis(x, -1, 0) for x in played)
-    _check_observations(space, seen.reshape(-1, *space.shape))
-    if not np.isfinite(rewards).all():
-        raise InputError(
-            f"step gave the reward {rewards[~np.isfinite(rewards)][0]}. Rewards must be finite."
-        )
-    if not (good := np.isfinite(durations) & (durations >= 0)).all() or not durations.any():
-        raise InputError(
-            f"step gave the duration {durations.flat[good.argmin()]}. Time must move on."
-        )
-    if task.horizon is None and ended.any():
-        raise InputError(
-            "step ends an episode, but the task has no horizon, which makes it continuing. "
-            "Set horizon to the most steps that an episode may last."
-        )
-
-
-def _check_observations(space: Space, seen: np.ndarray) -> None:
-    slack = 1e-5 * np.abs(np.nan_to_num(seen.astype(float), posinf=0, neginf=0))
-    inside = np.isfinite(seen) & (seen + slack >= space.low) & (seen - slack <= space.high)
-    if not inside.all():
-        sample, *element = np.argwhere(~inside)[0].tolist()
-        at = tuple(element)
-        raise InputError(
-            f"observation{element or ''} was {seen[sample][at]:g}, outside its bounds "
-            f"{space.low[at]:g} to {space.high[at]:g}. Widen the bounds, or clip it in observe."
-        )
-    if isinstance(space, Discrete) and (seen != seen.round()).any():
-        raise InputError("an observation of a Discrete space must be a whole number.")
-    for place, levels in enumerate(space.levels if isinstance(space, Levels) else ()):
-        values = np.unique(seen[:, place])
-        if not (listed := np.isclose(values[:, None], levels).any(1)).all():
-            raise InputError(
-                f"observation[{place}] was {values[~listed][0]:g}, which is not among its levels. "
-                "Add it."
             )

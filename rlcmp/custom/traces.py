@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from rlcmp.cpu import switch
 from rlcmp.engine.learner import Learner
 from rlcmp.tasks.base import Task
 
@@ -26,9 +27,9 @@ def task_digest(task: Task) -> str:
         )
 
     key = jax.random.key(0)
-    traced = _lowered(
-        everything, key, jnp.int32(0), jax.eval_shape(task.reset, key), jnp.float32(1)
-    )
+    with switch.turned_off():
+        state = jax.eval_shape(task.reset, key)
+        traced = _lowered(everything, key, jnp.int32(0), state, jnp.float32(1))
     return _hash(f"{task.actions} {task.horizon} {task.observations.size} {traced}")
 
 

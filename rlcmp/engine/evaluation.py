@@ -1,10 +1,13 @@
 """Measure how much an agent earns."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.engine.faults import worst_fault
 from rlcmp.engine.policy import Agent
 from rlcmp.engine.rollout import (
     Outcome,
@@ -13,13 +16,17 @@ from rlcmp.engine.rollout import (
     interact,
     start_workers,
     stream,
+    watched,
     worker_at,
 )
 from rlcmp.numerics.lanes import lanewise
+from rlcmp.numerics.sums import RunningSum, pairwise_sum
 from rlcmp.tasks.base import EnumerableTask, Task
 
 # Sums are kept in blocks of this many steps, so that float32 stays accurate over billions.
 _BLOCK = 4096
+_SHORT_EPISODE = 12
+"""Up to this horizon a plain sum is accurate enough."""
 
 
 class Tally(NamedTuple):
@@ -28,10 +35,13 @@ class Tally(NamedTuple):
     reward: Array
     clock: Array
     """Time that passed in a continuing task, or the number of episodes."""
+    fault: Array
+    """The code of a `Fault`. With one, the totals mean nothing."""
 
 
 def evaluate(task: Task, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
     """The tally of a deterministic agent: exact if the task allows, else by `play_steps`."""
+    agent = agent._replace(is_trusted=False)
     if isinstance(task, EnumerableTask):
         return play_episodes(task, agent, key, task.starts)[0]
     return play_steps(task, agent, key, steps, repeats)
@@ -48,35 +58,33 @@ def play_steps(task: Task, agent: Agent, key: Array, steps: Any, repeats: int) -
     def play_step(time: Array, carry: Any) -> Any:
         workers, counting, sums = carry
         workers, seen = _step_all(task, agent, workers, key, time, repeats, restart=True)
-        if task.horizon is None:
-            return workers, counting, (sums[0] + seen.reward, sums[1] + seen.duration)
-        reward, episodes = jnp.where(counting, seen.reward, 0), counting & seen.ended
-        counting &= ~seen.ended | (time + 1 < steps)
-        return workers, counting, (sums[0] + reward, sums[1] + episodes)
+        reward, clock = seen.reward, seen.duration
+        if task.horizon is not None:
+            reward, clock = jnp.where(counting, reward, 0), counting & seen.ended
+            counting &= ~seen.ended | (time + 1 < steps)
+        return workers, counting, (sums[0].plus(reward), sums[1].plus(clock))
 
     def play_block(carry: Any) -> Any:
-        first, workers, counting, tally = carry
+        first, workers, counting, totals = carry
         last = jnp.minimum(first + _BLOCK, end)
-        workers, counting, sums = lax.fori_loop(
-            first, last, play_step, (workers, counting, (zeros, zeros))
-        )
-        return last, workers, counting, (tally[0] + sums[0], tally[1] + sums[1])
+        workers, counting, sums = lax.fori_loop(first, last, play_step, (workers, counting, zeros))
+        totals = tuple(total.plus(x.total) for total, x in zip(totals, sums, strict=True))
+        return last, workers, counting, totals
 
     def going(carry: Any) -> Array:
         return (carry[0] < end) & (task.horizon is None or carry[2].any())
 
-    zeros = jnp.zeros(repeats, jnp.float32)
-    workers, counting = start_workers(task, agent, key, repeats), jnp.ones(repeats, bool)
-    reward, clock = lax.while_loop(
-        going, play_block, (jnp.int32(0), workers, counting, (zeros, zeros))
-    )[3]
-    return Tally(reward.sum(), clock.sum())
+    zeros = RunningSum.zeros(repeats), RunningSum.zeros(repeats)
+    start = jnp.int32(0), start_workers(task, agent, key, repeats), jnp.ones(repeats, bool), zeros
+    _, workers, _, (reward, clock) = lax.while_loop(going, play_block, start)
+    return Tally(pairwise_sum(reward.total), pairwise_sum(clock.total), worst_fault(workers))
 
 
 def play_episodes(task: Task, agent: Agent, key: Array, episodes: int) -> tuple[Tally, Array]:
     """Play one episode in each of `episodes` copies; also count the steps that they lasted."""
     if isinstance(task, EnumerableTask) and episodes == task.starts:
         workers = lanewise(lambda i: worker_at(task, agent, task.start(i)))(jnp.arange(episodes))
+        workers = watched(task, agent, workers)
     else:
         workers = start_workers(task, agent, key, episodes)._replace(deck=None)
 
@@ -86,15 +94,22 @@ def play_episodes(task: Task, agent: Agent, key: Array, episodes: int) -> tuple[
         return time < task.horizon if isinstance(task, EnumerableTask) else live.any()
 
     def play_step(carry: Any) -> Any:
-        time, workers, live, reward, steps = carry
-        workers, seen = _step_all(task, agent, workers, key, time, episodes, restart=False)
-        reward += jnp.where(live, seen.reward, 0)
-        return time + 1, workers, live & ~seen.ended, reward, steps + live
+        time, before, live, returns, steps = carry
+        workers, seen = _step_all(task, agent, before, key, time, episodes, restart=False)
+        # Past the end of its episode a copy steps on, and may do anything.
+        fault = jax.tree.map(partial(jnp.where, live), workers.fault, before.fault)
+        reward = jnp.where(live, seen.reward, 0)
+        is_short = (task.horizon or 0) <= _SHORT_EPISODE
+        returns = (
+            returns._replace(total=returns.total + reward) if is_short else returns.plus(reward)
+        )
+        return time + 1, workers._replace(fault=fault), live & ~seen.ended, returns, steps + live
 
-    zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
+    zeros = RunningSum.zeros(episodes), jnp.zeros(episodes, jnp.int32)
     start = jnp.int32(0), workers, jnp.ones(episodes, bool), *zeros
-    *_, reward, steps = lax.while_loop(going, play_step, start)
-    return Tally(reward.sum(), jnp.float32(episodes)), steps.sum()
+    _, workers, _, returns, steps = lax.while_loop(going, play_step, start)
+    tally = Tally(pairwise_sum(returns.total), jnp.float32(episodes), worst_fault(workers))
+    return tally, steps.sum()
 
 
 def _step_all(

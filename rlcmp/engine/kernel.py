@@ -5,22 +5,27 @@ those calls cost more than the arithmetic. It can instead emit the whole loop as
 function, and does so for a call that carries the attribute `xla_cpu_small_call`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend import core
+
+from rlcmp.cpu import switch
+from rlcmp.engine.tracing import equations
+from rlcmp.numerics.known_forms import ELEMENTWISE
 
 Marker = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Marks the hot function of a program. The first array that it returns must be a computed one."""
 
-# How the names begin of primitives that call into XLA's runtime, which a single kernel cannot.
-_NEEDS_RUNTIME = (
-    *("dot_general", "conv_general", "fft", "sort", "top_k", "approx_top_k", "scatter"),
-    *("cholesky", "eig", "lu", "qr", "geqrf", "svd", "triangular_solve"),
-    *("pure_callback", "io_callback", "debug", "ffi_call"),
+# What a single kernel is known to hold. Products, sorts, scatters and callbacks need XLA's runtime.
+_SELF_CONTAINED = ELEMENTWISE | frozenset(
+    "argmax argmin broadcast_in_dim closed_call concatenate cond cummax cummin cumprod cumsum "  # noqa: SIM905
+    "custom_jvp_call custom_vjp_call custom_vmap_call dynamic_slice dynamic_update_slice gather "
+    "iota jit name optimization_barrier pad random_bits random_fold_in random_gamma random_seed "
+    "random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or "
+    "reduce_precision reduce_prod reduce_sum remat2 reshape rev scan select_n slice split squeeze "
+    "stack threefry2x32 tile transpose unstack while".split()
 )
 # JAX 0.10 aborts the process on some calls that carry it.
 _TAKES_THE_ATTRIBUTE = jax.__version_info__ >= (0, 12)
@@ -38,11 +43,14 @@ def compile_program(
     build: Callable[[Marker], Any], arguments: tuple[Any, ...], platform: str
 ) -> Future[jax.stages.Compiled]:
     """Trace `build(marker)`, a jitted function, now, and compile it in the background."""
+    is_fast = platform == "cpu" and switch.is_on()
 
     def mark(function: Callable[..., Any]) -> Callable[..., Any]:
         def marked(*arguments: Any) -> Any:
+            from jax.experimental.xla_metadata import set_xla_metadata
+
             call = jax.jit(function)
-            traced = call.trace(*arguments).jaxpr.jaxpr
+            traced = call.trace(*arguments).jaxpr
             results, tree = jax.tree.flatten(call(*arguments))
             if not any(map(needs_runtime, equations(traced))):
                 results[0] = set_xla_metadata(
@@ -50,18 +58,11 @@ def compile_program(
                 )
             return jax.tree.unflatten(tree, results)
 
-        return marked if platform == "cpu" and _TAKES_THE_ATTRIBUTE else function
+        return marked if is_fast and _TAKES_THE_ATTRIBUTE else function
 
-    options = _CPU_OPTIONS if platform == "cpu" else {}
+    options = _CPU_OPTIONS if is_fast else {}
     return _compilers.submit(build(mark).lower(*arguments).compile, options)
 
 
 def needs_runtime(equation: Any) -> bool:
-    return equation.primitive.name.startswith(_NEEDS_RUNTIME)
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """All equations of `jaxpr`, at any depth."""
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from equations(inner)
+    return equation.primitive.name not in _SELF_CONTAINED

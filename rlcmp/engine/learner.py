@@ -1,20 +1,19 @@
 """One run of a method on a task, as functions of plain arrays."""
 
-import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend import core
 
 from rlcmp.engine.evaluation import Tally, evaluate
-from rlcmp.engine.kernel import equations
+from rlcmp.engine.faults import worst_fault
 from rlcmp.engine.method import Clock, Method
 from rlcmp.engine.packing import Packed, pack, unpack
 from rlcmp.engine.policy import agent_of
+from rlcmp.engine.tracing import Traced
 from rlcmp.numerics import noise
 from rlcmp.tasks.base import Task
 
@@ -37,6 +36,13 @@ class Run(NamedTuple):
     state: Packed
 
 
+class Health(NamedTuple):
+    diverged: Array
+    """Whether the policy's arrays are no longer finite."""
+    fault: Array
+    """The code of a `Fault` met in training."""
+
+
 class Learner:
     """A task, and a method of one structure whose float options vary from run to run.
 
@@ -49,9 +55,11 @@ class Learner:
         self, task: Task, build: Callable[[Mapping[str, Any]], Method], example: Mapping[str, float]
     ) -> None:
         self.task, self.build, self._example = task, build, example
-        self.cost = int(build(example).steps_per_iteration(task))
+        self.example_method = build(example)
+        self.cost = int(self.example_method.steps_per_iteration(task))
         """The most steps that an iteration takes."""
-        self.workers: int | None = getattr(build(example), "workers", None)
+        self.workers: int | None = getattr(self.example_method, "workers", None)
+        self.traced_assess = cache(self._trace_assess)
 
     @cached_property
     def tick(self) -> int:
@@ -69,7 +77,7 @@ class Learner:
 
     @cached_property
     def _snapshot_shapes(self) -> Any:
-        return jax.eval_shape(self.build(self._example).snapshot, self.state_shapes)
+        return jax.eval_shape(self.example_method.snapshot, self.state_shapes)
 
     @cached_property
     def policy_shapes(self) -> Packed:
@@ -77,12 +85,13 @@ class Learner:
         return jax.eval_shape(pack, self._snapshot_shapes)
 
     @cached_property
-    def working_bytes(self) -> int:
+    def training_bytes(self) -> int:
         """An estimate of the temporaries of one run's iteration."""
-        jaxpr = self._traced_advance.jaxpr
-        sizes = (size_in_bytes(var.aval) for x in equations(jaxpr) for var in x.outvars)
-        # Most arrays fuse away or reuse memory; a few of the largest are alive at once.
-        return 3 * max(sizes)
+        return self._traced_advance.working_bytes
+
+    def evaluation_bytes(self, repeats: int) -> int:
+        """The same for one run's evaluation."""
+        return self.traced_assess(repeats).working_bytes
 
     @property
     def identity_shapes(self) -> Identity:
@@ -94,15 +103,12 @@ class Learner:
 
     def advance(self, run: Run, identity: Identity, start: Array, stop: Array, total: Array) -> Run:
         """Train on from tick `start` as far as possible without passing `stop`, out of `total`."""
-        arrays = jax.tree.leaves((run, identity, start, stop, total))
-        results = core.jaxpr_as_fun(self._traced_advance)(*arrays)
-        return jax.tree.unflatten(jax.tree.structure(run), results)
+        return self._traced_advance(run, identity, start, stop, total)
 
     @cached_property
-    def _traced_advance(self) -> Any:
-        """Tracing is much of start-up, so the memory estimate and all programs share one."""
+    def _traced_advance(self) -> Traced:
         span = [self.run_shapes.ticks] * 3
-        return jax.make_jaxpr(self._advance)(self.run_shapes, self.identity_shapes, *span)
+        return Traced(self._advance, self.run_shapes, self.identity_shapes, *span)
 
     def _advance(
         self, run: Run, identity: Identity, start: Array, stop: Array, total: Array
@@ -122,14 +128,13 @@ class Learner:
             run = Run(start, start, run.state)
         return lax.while_loop(lambda run: stop - run.ticks >= most, iterate, run)
 
-    def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Array]:
-        """The arrays of the run's policy, and whether it has diverged."""
-        method = self.build(identity.numbers)
-        snapshot = pack(method.snapshot(unpack(run.state, self.state_shapes)))
-        # A state may hold infinities on purpose, such as the time of an event that never comes.
-        faults = [jnp.isnan(x).any() for x in run.state.values()]
-        faults += [~jnp.isfinite(x).all() for x in snapshot.values()]
-        return snapshot, jnp.any(jnp.stack(faults))
+    def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Health]:
+        """The arrays of the run's policy, and how training has gone."""
+        state = unpack(run.state, self.state_shapes)
+        snapshot = pack(self.build(identity.numbers).snapshot(state))
+        # The rest of the state is no guide: a task or method may keep NaNs there on purpose.
+        is_finite = jnp.array([jnp.isfinite(x).all() for x in snapshot.values()], bool).all()
+        return snapshot, Health(~is_finite, worst_fault(state))
 
     def policy(self, snapshot: Packed, numbers: Mapping[str, Any]) -> Any:
         return self.build(numbers).policy(self.task, unpack(snapshot, self._snapshot_shapes))
@@ -138,20 +143,23 @@ class Learner:
         self, snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, repeats: int
     ) -> Tally:
         """Play the greedy policy, on a random stream that `salt` picks and training never uses."""
-        key = noise.derive(_stream(identity, _EVALUATE), *salt)
-        agent = agent_of(self.policy(snapshot, identity.numbers))
-        return evaluate(self.task, agent, key, steps, repeats)
+        return self.traced_assess(repeats)(snapshot, identity, salt, jnp.uint32(steps))
+
+    def _trace_assess(self, repeats: int) -> Traced:
+        def assess(snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array) -> Tally:
+            key = noise.derive(_stream(identity, _EVALUATE), *salt)
+            agent = agent_of(self.policy(snapshot, identity.numbers))
+            return evaluate(self.task, agent, key, steps, repeats)
+
+        word = self.run_shapes.ticks
+        return Traced(assess, self.policy_shapes, self.identity_shapes, (word, word), word)
 
     @cached_property
     def _varies(self) -> bool:
-        return jax.eval_shape(self.build(self._example).steps_used, self.state_shapes) is not None
+        return jax.eval_shape(self.example_method.steps_used, self.state_shapes) is not None
 
     def _init(self, identity: Identity) -> Any:
         return self.build(identity.numbers).init(self.task, _stream(identity, _INIT))
-
-
-def size_in_bytes(shapes: Any) -> int:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
 def _stream(identity: Identity, purpose: int) -> Array:

@@ -25,6 +25,9 @@ class Method(ABC):
     traced scalars, so that one compiled program serves all their values.
     """
 
+    version: Any = 1
+    """Raise it when the method's behaviour changes. Runs of different versions are never mixed."""
+
     @abstractmethod
     def steps_per_iteration(self, task: Task) -> int:
         """The environment steps that `iterate` takes; the most that it can, if that varies.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
+from rlcmp.errors import InputError
 from rlcmp.numerics import noise
 
 
@@ -29,6 +30,8 @@ class Agent(NamedTuple):
 
     decide: Callable[[Any, Array, Any], tuple[Any, Array, Any]]
     blank_memory: Any = ()
+    is_trusted: bool = True
+    """Whether its actions are sure to be in range, as those of our own models are."""
 
 
 def agent_of(policy: Any) -> Agent:
@@ -46,6 +49,17 @@ def agent_of(policy: Any) -> Agent:
 def random_agent(actions: int) -> Agent:
     """The agent that acts uniformly at random. Its cue is a random word."""
     return Agent(lambda memory, _, word: (memory, noise.below(word, actions), ()))
+
+
+def as_action(action: Any) -> Array:
+    """`action` as an int32. Cutting 0.9 down to 0 would hide a mistake."""
+    action = jnp.asarray(action)
+    if action.shape or jnp.issubdtype(action.dtype, jnp.inexact):
+        raise InputError(
+            f"an action must be one whole number, and the policy gave {action.dtype}"
+            f"{list(action.shape)}. Use jnp.argmax, or .astype(int)."
+        )
+    return action.astype(jnp.int32)
 
 
 def greedy(values: Array) -> Array:

@@ -15,17 +15,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from rlcmp.cpu import switch
 from rlcmp.engine.evaluation import Tally
-from rlcmp.engine.kernel import Marker, compile_program, equations
+from rlcmp.engine.kernel import Marker, compile_program
 from rlcmp.engine.layout import AXIS, Layout
-from rlcmp.engine.learner import Learner, size_in_bytes
-from rlcmp.engine.policy import agent_of
-from rlcmp.numerics import noise
+from rlcmp.engine.learner import Learner
+from rlcmp.engine.tracing import equations, size_in_bytes
 from rlcmp.numerics.lanes import lanewise
 from rlcmp.numerics.rewrites import SMALL_ARRAY
 
 # An evaluation has too few repeats to fill a CPU's lanes, so small policies share them.
 _SHARED_LANES_BYTES = 64 * 1024
+_SHARED_LANES_WORKING_BYTES = 2**20
 _FEW_WORKERS = range(1, 8)
 
 
@@ -36,7 +37,9 @@ class Programs:
         self.learner, self.layout, self._repeats = learner, layout, repeats
         self._on_cpu = layout.platform == "cpu"
         is_small = size_in_bytes(learner.policy_shapes) <= 4 * SMALL_ARRAY
-        self._train_in_lanes = many_runs and is_small and learner.workers in _FEW_WORKERS
+        self._train_in_lanes = (
+            switch.is_on() and many_runs and is_small and learner.workers in _FEW_WORKERS
+        )
         self._runs = layout.shapes(learner.run_shapes)
         self._identities = layout.shapes(learner.identity_shapes)
         self._live = jax.ShapeDtypeStruct(
@@ -54,7 +57,7 @@ class Programs:
 
     @cached_property
     def snapshot(self) -> Future[Any]:
-        """`(runs, identities) -> (snapshots, diverged)`"""
+        """`(runs, identities) -> (snapshots, health)`"""
         body = jax.vmap(self.learner.snapshot)
         return self._compile(lambda _: body, (self._runs, self._identities))
 
@@ -97,7 +100,7 @@ class Programs:
                 return jax.vmap(assess)(snapshots, identities)
             if self._policies_share_lanes():
                 return _in_lanes(mark(lanewise(assess)), snapshots, identities)
-            blank = Tally(*jnp.zeros((2, self.layout.width), jnp.float32))
+            blank = Tally(*(jnp.zeros(self.layout.width, x) for x in ("f4", "f4", "i4")))
             one = mark(assess)
             return _update_rows(lambda _, *row: one(*row), blank, (snapshots, identities), live)
 
@@ -105,17 +108,13 @@ class Programs:
 
     def _policies_share_lanes(self) -> bool:
         """Whether they are small, and need no matrix library, which would take them one by one."""
-        learner = self.learner
-        if size_in_bytes(learner.policy_shapes) > _SHARED_LANES_BYTES:
-            return False
-
-        def act(snapshot: Any, identity: Any) -> Any:
-            agent = agent_of(learner.policy(snapshot, identity.numbers))
-            seen = learner.task.observe(learner.task.reset(noise.as_key(identity.key)))
-            return lanewise(lambda _: agent.decide(agent.blank_memory, seen, None)[1])(jnp.zeros(1))
-
-        traced = jax.make_jaxpr(act)(learner.policy_shapes, learner.identity_shapes)
-        return not any(x.primitive.name == "dot_general" for x in equations(traced.jaxpr))
+        learner, traced = self.learner, self.learner.traced_assess(self._repeats)
+        return (
+            switch.is_on()
+            and size_in_bytes(learner.policy_shapes) <= _SHARED_LANES_BYTES
+            and traced.working_bytes <= _SHARED_LANES_WORKING_BYTES
+            and not any(x.primitive.name == "dot_general" for x in equations(traced.jaxpr))
+        )
 
     def _each(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return partial(lax.map, function) if self._on_cpu else jax.vmap(function)

@@ -8,11 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rlcmp.engine.policy import Agent
+from rlcmp.engine.faults import FaultRecord, fault_of_step, may_be_faulty
+from rlcmp.engine.policy import Agent, as_action
 from rlcmp.numerics import noise
 from rlcmp.numerics.fusion import settle
 from rlcmp.numerics.lanes import lanewise, stepwise
 from rlcmp.tasks.base import EnumerableTask, Task
+
+_STREAMS = 4
+"""For each worker. Another number would change every run, and every stored policy's score."""
 
 
 class Purpose(enum.IntEnum):
@@ -41,6 +45,8 @@ class Worker(NamedTuple):
     age: Array | None
     """Steps into the episode; None in a continuing task."""
     deck: Deck | None
+    fault: FaultRecord | None = None
+    """None if the worker is not watched."""
 
 
 class Outcome(NamedTuple):
@@ -79,7 +85,7 @@ class Experience(NamedTuple):
 
 def stream(key: Array, purpose: Purpose, worker: Any, step: Any = 0) -> noise.Words:
     """Random bits for each `worker` and `step`, which broadcast together."""
-    return noise.words(key, worker * len(Purpose) + int(purpose), step)
+    return noise.words(key, worker * _STREAMS + int(purpose), step)
 
 
 def worker_at(task: Task, agent: Agent, state: Any) -> Worker:
@@ -98,7 +104,15 @@ def start_workers(task: Task, agent: Agent, key: Array, count: int) -> Worker:
         cards = jnp.arange(task.starts, dtype=np.min_scalar_type(task.starts))
         return _restart(task, agent, Deck(cards, jnp.int32(0)), bits)
 
-    return lanewise(start)(stream(key, Purpose.START, jnp.arange(count)))
+    return watched(task, agent, lanewise(start)(stream(key, Purpose.START, jnp.arange(count))))
+
+
+def watched(task: Task, agent: Agent, workers: Worker) -> Worker:
+    """`workers` with a blank record of faults each, if the task or the agent could have any."""
+    if agent.is_trusted and not may_be_faulty(task):
+        return workers
+    count = jax.tree.leaves(workers)[0].shape[-1]
+    return workers._replace(fault=FaultRecord(jnp.zeros(count, jnp.int32)))
 
 
 def observe_all(task: Task, workers: Worker) -> Array:
@@ -118,11 +132,12 @@ def interact(
 
     The outcome must be `completed` before use.
     """
-    state = worker.state
-    memory, action, notes = agent.decide(worker.memory, task.observe(state), cue)
-    action = jnp.asarray(action).astype(jnp.int32)
+    state, observation = worker.state, task.observe(worker.state)
+    memory, action, notes = agent.decide(worker.memory, observation, cue)
+    action = as_action(action)
     step = task.step(state, action, noise.as_key(step_bits))
-    worker = worker._replace(state=step.state, memory=memory)
+    fault = worker.fault and worker.fault.then(fault_of_step(task, observation, action, step))
+    worker = worker._replace(state=step.state, memory=memory, fault=None)
     terminated: Any = None
     ended: Any = None
     if task.horizon is not None and worker.age is not None:
@@ -136,7 +151,8 @@ def interact(
     reward = jnp.asarray(step.reward, jnp.float32)
     is_unit = isinstance(step.duration, int | float) and step.duration == 1
     duration: Any = None if is_unit else jnp.asarray(step.duration, jnp.float32)
-    return worker, Outcome(state, action, reward, duration, terminated, ended, step.state, notes)
+    outcome = Outcome(state, action, reward, duration, terminated, ended, step.state, notes)
+    return worker._replace(fault=fault), outcome
 
 
 def collect(

@@ -15,7 +15,7 @@ from rlcmp.tasks.base import Task
 
 def start_workers(task: Task, key: Array, count: int) -> rollout.Worker:
     """`count` copies of `task`, to keep in a method's state and to pass to `collect`."""
-    return rollout.start_workers(task, agent_of(None), key, count)
+    return rollout.start_workers(task, agent_of(None)._replace(is_trusted=False), key, count)
 
 
 def collect(

@@ -1,5 +1,6 @@
 """Pick the solver for a task, and remember what it found."""
 
+import contextlib
 import dataclasses
 import json
 import zlib
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcmp.cache import cache_folder, code_checksum
+from rlcmp.engine.bound_policy import bound_to
 from rlcmp.exact.finite import solve_finite
 from rlcmp.exact.policy_search import solve_enumerable
 from rlcmp.exact.queue import solve_queue
@@ -57,8 +59,11 @@ def _solve(task: Task, *, quick: bool) -> Solution:
         return Solution("no solver knows this task")
     solution = solver(task, quick)
     if path := _cache_file(task):
-        write_json(path, vars(dataclasses.replace(solution, policy=None)))
-    return solution
+        with contextlib.suppress(OSError):  # It can be found again.
+            write_json(path, vars(dataclasses.replace(solution, policy=None)))
+    if solution.policy is None:
+        return solution
+    return dataclasses.replace(solution, policy=bound_to(task, solution.policy))
 
 
 def _cache_file(task: Task) -> Path | None:

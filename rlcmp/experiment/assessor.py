@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcmp.engine.evaluation import Tally
 from rlcmp.engine.layout import Layout, Slab
 from rlcmp.engine.programs import Programs
 from rlcmp.experiment.plan import Structure
@@ -26,19 +27,21 @@ class Assessor:
 
     def assess(
         self, snapshots: Iterable[Any], identities: list[Slab], tick: int, diverged: np.ndarray
-    ) -> tuple[list[float], list[bool]]:
-        """The score of each run, and whether it has diverged. `snapshots` has one for each slab."""
+    ) -> list[float]:
+        """The score of each run, which is random play's if it has `diverged`.
+
+        `snapshots` has one for each slab.
+        """
         entry, assess = self.structure.entry, self.programs.assess.result()
         scalars = np.array([entry.evaluation.seed, tick, entry.evaluation.steps], np.uint32)
         tallies = [
             assess(snapshot, *slab, *scalars)
             for snapshot, slab in zip(snapshots, identities, strict=True)
         ]
-        scores = scores_of(entry.task, self.layout.gather(tallies, len(diverged)))
-        diverged = diverged | ~np.isfinite(scores)
-        if diverged.any():
-            scores = np.where(diverged, self._chance, scores)
-        return scores.tolist(), diverged.tolist()
+        tally = self.layout.gather(tallies, len(diverged))
+        scores = np.full(len(diverged), self._chance if diverged.any() else np.nan)
+        scores[~diverged] = scores_of(entry.task, Tally(*(x[~diverged] for x in tally)))
+        return scores.tolist()
 
     @cached_property
     def _chance(self) -> float:

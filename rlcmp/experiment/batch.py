@@ -1,11 +1,11 @@
 """A batch on disk: runs of one structure that train together, their scores and checkpoints.
 
-`batch.json` is replaced in one step, after the checkpoints that it names are whole. Whatever it
-does not name is debris, so a crash at any moment leaves the last checkpoint standing.
+`batch.json` is replaced in one step, after the checkpoints that it names are whole. Any other
+checkpoint is debris, so a crash at any moment leaves the last checkpoint standing.
 """
 
 import json
-import shutil
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,11 +16,14 @@ import numpy as np
 
 from rlcmp.errors import StorageError
 from rlcmp.experiment import checkpoints
+from rlcmp.experiment.checkpoint_files import checksum, remove_checkpoint
 from rlcmp.experiment.checkpoints import Arrays
+from rlcmp.experiment.fingerprints import Fingerprint, Fingerprints
 from rlcmp.experiment.plan import RunName
-from rlcmp.files import write_json
+from rlcmp.files import storing, write_json
 
 FILE_NAME = "batch.json"
+_CHECKPOINT = re.compile(r"(policies|state)-\d+\+*(\.orbax-checkpoint-tmp(-\d+)?)?")
 
 
 class Scores(NamedTuple):
@@ -52,6 +55,10 @@ class Batch:
     state: Saved | None = None
     """What training resumes from. A finished batch needs none."""
     finished: bool = False
+    made_by: Fingerprints = field(default_factory=dict)
+    """Of its task and methods. Empty in a batch of format 1."""
+    libraries: list[dict[str, str]] = field(default_factory=list)
+    """The versions and device of each process that has trained it, without repeats."""
 
     @property
     def number(self) -> int:
@@ -60,6 +67,10 @@ class Batch:
     @property
     def phase(self) -> str:
         return self.runs[0].phase
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.scores or self.state)
 
     @property
     def tick(self) -> int:
@@ -79,13 +90,15 @@ class Batch:
 
     def write(self) -> None:
         record = {name: value for name, value in vars(self).items() if name != "folder"}
+        record["made_by"] = {place: x._asdict() for place, x in self.made_by.items()}
         write_json(self.folder / FILE_NAME, record | {"checksum": _checksum(record)})
 
     def remove_debris(self) -> None:
         named = {saved.name for saved in self._saved()}
-        for path in self.folder.iterdir():
-            if path.is_dir() and path.name not in named:
-                shutil.rmtree(path, ignore_errors=True)
+        with storing(self.folder):
+            for path in checkpoint_folders(self.folder):
+                if path.name not in named:
+                    remove_checkpoint(path)
 
     def damaged(self) -> list[Path]:
         """The checkpoints that are missing, or no longer as they were written."""
@@ -118,10 +131,20 @@ class Batch:
         return [*self.policies, *([self.state] if self.state else [])]
 
     def _intact(self, saved: Saved) -> bool:
-        return checkpoints.checksum(self.folder / saved.name) == saved.checksum
+        return checksum(self.folder / saved.name) == saved.checksum
 
     def _save(self, name: str, ticks: list[int], arrays: Arrays) -> Saved:
-        return Saved(name, checkpoints.save(self.folder / name, arrays), ticks)
+        # Stray files may be keeping a folder of that name alive, and orbax would delete them.
+        while any(self.folder.glob(name)) or any(self.folder.glob(f"{name}.*")):
+            name += "+"
+        checkpoints.save(path := self.folder / name, arrays)
+        with storing(path):
+            return Saved(name, checksum(path), ticks)
+
+
+def checkpoint_folders(batch_folder: Path) -> list[Path]:
+    """Those that are named as our checkpoints are, whole or half written."""
+    return [x for x in batch_folder.iterdir() if _CHECKPOINT.fullmatch(x.name) and x.is_dir()]
 
 
 def read_batch(folder: Path) -> Batch | None:
@@ -130,13 +153,14 @@ def read_batch(folder: Path) -> Batch | None:
         record = json.loads((folder / FILE_NAME).read_text(encoding="utf-8"))
         if record.pop("checksum") != _checksum(record):
             return None
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         return None
     batch = Batch(folder, **record)
     batch.runs = [RunName(*run) for run in batch.runs]
     batch.scores = [Scores(*scores) for scores in batch.scores]
     batch.policies = [Saved(*saved) for saved in batch.policies]
     batch.state = batch.state and Saved(*batch.state)
+    batch.made_by = {place: Fingerprint(**x) for place, x in record.get("made_by", {}).items()}
     return batch
 
 

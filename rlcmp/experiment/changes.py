@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlcmp import catalog
 from rlcmp.custom.loading import is_reference
@@ -13,27 +13,36 @@ from rlcmp.search import Search
 from rlcmp.toml_text import plain, toml_key, toml_value
 
 
-def conflicts(manifest: Manifest, config: Config) -> list[str]:
-    """A line for each change that a stored experiment cannot take.
+class Conflict(NamedTuple):
+    line: str
+    cure: str = ""
+    """If there is a better one than another folder."""
+
+
+def conflicts(manifest: Manifest, config: Config) -> list[Conflict]:
+    """Each change that a stored experiment cannot take.
 
     Seeds, tasks and methods can be added. They can be taken away only while no verdict has them.
     """
     stored, wanted = manifest.config, json.loads(json.dumps(config.as_tables()))
     # Each task has its own copy of `steps`, which is the one that counts.
     lines = list(_differences("", stored, wanted, ("steps", "seeds", "tasks", "methods")))
-    if wanted["seeds"] < (seeds := max(manifest.looks, default=0)):
-        lines.append(_line("seeds", seeds, wanted["seeds"]))
     for section in ("tasks", "methods"):
         for label in (label for label in stored[section] if label in wanted[section]):
             path, old = f"{section}.{toml_key(label)}.", stored[section][label]
             old = _later_options(section, old) | old
             lines += _differences(path, old, wanted[section][label], ("tasks",))
     pairs = set(config.pairs())
-    return lines + [
+    lines += [
         f"methods.{toml_key(method)} on tasks.{toml_key(task)}: stored, but now left out"
         for task, method in manifest.compared
         if (task, method) not in pairs
     ]
+    found = [Conflict(line) for line in lines]
+    if wanted["seeds"] < (seeds := max(manifest.looks, default=0)):
+        cure = f"It has that many already: add --set seeds={seeds}."
+        found.append(Conflict(_line("seeds", seeds, wanted["seeds"]), cure))
+    return found
 
 
 def _later_options(section: str, table: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Named arrays on disk, through orbax. They open on any devices, and hold no pickle."""
 
-import shutil
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,10 +15,9 @@ from rlcmp.files import storing
 Arrays = dict[str, np.ndarray]
 
 
-def save(path: Path, arrays: Arrays) -> int:
-    """Write a checkpoint in place of any at `path`, and give its `checksum`."""
+def save(path: Path, arrays: Arrays) -> None:
+    """Write a checkpoint at `path`, where there must be nothing yet."""
     with storing(path):
-        shutil.rmtree(path, ignore_errors=True)
         # Orbax takes neither an empty tree nor an empty array.
         tree = {"rlcmp": np.zeros(1)} | {name: x for name, x in arrays.items() if x.size}
         try:
@@ -32,7 +29,6 @@ def save(path: Path, arrays: Arrays) -> int:
             raise OSError(str(error).split(" [", 1)[0]) from error
         if not path.is_dir():
             raise StorageError(f"could not write {path}: orbax left no checkpoint.")
-        return checksum(path)
 
 
 def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arrays:
@@ -42,26 +38,14 @@ def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arr
     for name, expected in shapes.items():
         shape = (*leading, *expected.shape)
         array = stored.get(name) if expected.size else np.zeros(shape, expected.dtype)
-        if array is None or array.shape != shape or array.dtype != expected.dtype:
+        # The width may differ, with `JAX_ENABLE_X64`.
+        if array is None or array.shape != shape or array.dtype.kind != expected.dtype.kind:
             raise StorageError(
                 f"{path} does not hold {name!r} as {expected.dtype}{list(shape)}: "
                 "the code that wrote it differs from this."
             )
-        arrays[name] = np.asarray(array)
+        arrays[name] = np.asarray(array, expected.dtype)
     return arrays
-
-
-def checksum(path: Path) -> int:
-    """A CRC-32 of all files in a checkpoint. Orbax itself does not notice all damage."""
-    total = 0
-    for name in sorted(file.relative_to(path).as_posix() for file in path.rglob("*")):
-        # File browsers and sync tools drop hidden files of their own.
-        if (path / name).is_file() and not Path(name).name.startswith("."):
-            with (path / name).open("rb") as file:
-                total = zlib.crc32(name.encode(), total)
-                while block := file.read(2**20):
-                    total = zlib.crc32(block, total)
-    return total
 
 
 @contextmanager

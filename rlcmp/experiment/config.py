@@ -9,7 +9,7 @@ from typing import Any
 
 from rlcmp import catalog
 from rlcmp.custom.blame import blaming
-from rlcmp.custom.conformance import check_task
+from rlcmp.custom.conformance import check_before_use
 from rlcmp.custom.loading import Custom
 from rlcmp.errors import InputError, located, match_name, notify
 from rlcmp.experiment.settings import Evaluation, Settings
@@ -56,8 +56,13 @@ class MethodEntry:
         return [choice.target for choice in choices if isinstance(choice, Custom)]
 
     @property
+    def is_built_in(self) -> bool:
+        return self.name in catalog.METHODS
+
+    @property
     def is_custom(self) -> bool:
-        return self.name not in catalog.METHODS or bool(self.custom_models)
+        """Whether any of it is the user's: itself, or a model."""
+        return not self.is_built_in or bool(self.custom_models)
 
     def as_table(self) -> dict[str, Any]:
         return {"name": self.name, "tasks": self.tasks, **self.options}
@@ -75,6 +80,13 @@ class Config:
         """The labels of each task and each method that runs on it."""
         return [(t, m) for t in self.tasks for m, entry in self.methods.items() if t in entry.tasks]
 
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether it names code or files of the user's, which must be found again later."""
+        entries: list[Any] = [*self.tasks.values(), *self.methods.values()]
+        values = (value for entry in entries for value in entry.options.values())
+        return any(x.is_custom for x in entries) or any(isinstance(x, Path) for x in values)
+
     def as_tables(self) -> dict[str, Any]:
         """A config that means the same, with every default written out."""
         return {
@@ -84,8 +96,11 @@ class Config:
         }
 
 
-def parse_config(source: Source, *, needs_methods: bool = True) -> Config:
-    """The checked config, or an `InputError` about its first fault."""
+def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool = False) -> Config:
+    """The checked config, or an `InputError` about its first fault.
+
+    The tasks of one that `is_stored` passed the checks of their day, and are not checked again.
+    """
     top = proper_keys(source.tables, (*options_of(Settings), *_SECTIONS), "")
     sections = {name: _table(top.pop(name, {}), name) for name in _SECTIONS}
     settings = Settings(**check_options(Settings, top, ""))
@@ -95,6 +110,9 @@ def parse_config(source: Source, *, needs_methods: bool = True) -> Config:
     families: dict[str, list[str]] = {}
     for variant in variants("task", sections["tasks"], source.folder):
         entry = _task_entry(variant, settings, evaluation, source.folder)
+        if not is_stored:
+            with located(variant.path[:-1]):
+                check_before_use(entry.task)
         label = _add(tasks, variant, entry)
         families.setdefault(variant.family, []).append(label)
     methods: dict[str, MethodEntry] = {}
@@ -145,8 +163,6 @@ def _task_entry(
     options = resolve_options(variant.cls, check_options(variant.cls, variant.options, path))
     with located(path[:-1]), blaming("making the task"):
         task = construct(variant.cls, options, folder)
-        if variant.name not in catalog.TASKS:
-            check_task(task)
     return TaskEntry(variant.name, options, steps, Evaluation(**evaluation), task)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rlcmp.cpu import switch
 from rlcmp.exact.solvers import known_solution
 from rlcmp.experiment import hosts
 from rlcmp.experiment.batch import Batch
@@ -22,20 +23,21 @@ def train_experiment(plan: Plan, folder: Path, *, show_progress: bool) -> None:
     The leading host must hold the folder's lock.
     """
     enable_compile_cache()
+    switch.notify_if_untested()
     store = Store(folder, plan)
     with sweeping(plan, store, show_progress=show_progress) as sweep:
         sweep.train("tune", plan.tuning_runs())
         sweep.train("final", final_runs(plan, store.batches))
     if hosts.is_leader():
-        write_csv(
-            folder / "runs.csv", runs_table(plan, ((x.runs, x.scores) for x in store.batches))
-        )
+        table = runs_table(plan, ((x.runs, x.scores) for x in store.batches))
+        write_csv(folder / "runs.csv", table)
         # An optimum, once proved, stays: the cache that it came from may be gone.
         proved = {
             label: facts for label, facts in store.manifest.tasks.items() if "optimum" in facts
         }
         tasks = plan.config.tasks.items()
-        store.finish({label: proved.get(label) or _facts(entry.task) for label, entry in tasks})
+        facts = {label: proved.get(label) or _facts(entry.task) for label, entry in tasks}
+        store.finish(facts, rows=len(table))
 
 
 def final_runs(plan: Plan, batches: Iterable[Batch]) -> list[RunName]:

@@ -30,7 +30,7 @@ class Estimate:
 
 def estimate(plan: Plan) -> Estimate:
     config, groups = plan.config, plan.group(plan.first_runs())
-    memory = max(capacity.batch_bytes(x.learner, len(runs)) for x, runs in groups.items())
+    memory = max(capacity.batch_bytes(x.footprint, len(runs)) for x, runs in groups.items())
     rows = []
     for task, method in config.pairs():
         options = config.methods[method].options

@@ -14,22 +14,23 @@ import numpy as np
 import pandas as pd
 
 from rlcmp.custom.loading import not_in_this_process
-from rlcmp.errors import InputError, StorageError, match_name
+from rlcmp.engine.bound_policy import bound_to
+from rlcmp.errors import InputError, StorageError, located, match_name, notify
 from rlcmp.experiment import capacity
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.batch import Batch, Scores, read_batch
 from rlcmp.experiment.checkpoints import Arrays
 from rlcmp.experiment.compile_cache import enable_compile_cache
 from rlcmp.experiment.config import Config, parse_config
-from rlcmp.experiment.fingerprints import changed_code, fingerprints
+from rlcmp.experiment.fingerprints import Blame, place_of
 from rlcmp.experiment.plan import Plan, RunName
 from rlcmp.experiment.progress import Progress
+from rlcmp.experiment.provenance import changes_since
 from rlcmp.experiment.rows import runs_table
 from rlcmp.experiment.settings import Evaluation
 from rlcmp.experiment.source import Overrides, parse_overrides, read_source
 from rlcmp.manifest import Manifest
 from rlcmp.options import check_options
-from rlcmp.tasks.spaces import Discrete, Space
 
 _configs_run_here: dict[Path, Config] = {}
 
@@ -46,15 +47,18 @@ class StoredExperiment:
         self.folder, self.manifest = folder, manifest
         config = _config_of(folder, manifest)
         for path, value in parse_overrides(overrides):
-            labels, change = _evaluation_change(path, value, list(config.tasks))
+            labels, setting = _evaluation_change(path, value, list(config.tasks))
             for label in labels:
-                evaluation = dataclasses.replace(config.tasks[label].evaluation, **change)
+                evaluation = dataclasses.replace(config.tasks[label].evaluation, **setting)
                 config.tasks[label] = dataclasses.replace(
                     config.tasks[label], evaluation=evaluation
                 )
         self.plan = Plan(config)
-        if lines := changed_code(manifest.fingerprints, fingerprints(self.plan)):
-            raise InputError(f"{lines[0]}. Put back the version that {folder} was trained with.")
+        for change in changes_since(self.batches, manifest, self.plan):
+            if change.blame is Blame.USER:
+                raise InputError(f"{change}. Put back the version that {folder} was trained with.")
+            if change.blame is Blame.LIBRARY and change.place.startswith("tasks."):
+                notify(f"{change}, so its stored policies may score otherwise.")
         self._last_read: tuple[tuple[Path, int], tuple[Scores, Arrays]] | None = None
 
     @functools.cached_property
@@ -87,7 +91,7 @@ class StoredExperiment:
         run, snapshot = self.snapshot(*which)
         learner = self.plan.structure(run).learner
         policy = learner.policy(jax.tree.map(jnp.asarray, snapshot), self.plan.numbers(run))
-        return policy if hasattr(policy, "step") else _checking(learner.task.observations, policy)
+        return bound_to(learner.task, policy)
 
     def snapshot(
         self, task: str, method: str, seed: int, step: int | None, trial: int | None
@@ -139,16 +143,17 @@ class StoredExperiment:
         self, batch: Batch, make: Callable[..., Assessor], progress: Progress
     ) -> list[Scores]:
         structure = self.plan.structure(batch.runs[0])
-        most, evaluations = capacity.batch_size(structure.learner), []
+        most, evaluations = capacity.batch_size(structure.footprint), []
         # The batch may come from a larger machine.
-        layout = capacity.layout_for(structure.learner, min(len(batch.runs), most))
+        layout = capacity.layout_for(structure.footprint, min(len(batch.runs), most))
         identities = list(layout.scatter(self.plan.identities(batch.runs), len(batch.runs)))
         for stored, arrays in batch.read_policies(structure.learner.policy_shapes):
             snapshots = (slab.arrays for slab in layout.scatter(arrays, len(batch.runs)))
-            score, diverged = make(structure, layout).assess(
-                snapshots, identities, stored.tick, np.array(stored.diverged)
-            )
-            evaluations.append(stored._replace(score=score, diverged=diverged))
+            with located(place_of(batch.runs[0].task)):
+                scores = make(structure, layout).assess(
+                    snapshots, identities, stored.tick, np.array(stored.diverged)
+                )
+            evaluations.append(stored._replace(score=scores))
             progress.advance(self._steps(batch))
         return evaluations
 
@@ -157,7 +162,7 @@ def _config_of(folder: Path, manifest: Manifest) -> Config:
     config = _configs_run_here.get(folder.resolve())
     if (
         config
-        and manifest.fingerprints
+        and config.reaches_outside
         and config.as_tables()["methods"] == manifest.config["methods"]
     ):
         return dataclasses.replace(config, tasks=dict(config.tasks))
@@ -166,9 +171,8 @@ def _config_of(folder: Path, manifest: Manifest) -> Config:
     faults = []
     for place in manifest.config_folders or ["."]:
         try:
-            return parse_config(
-                read_source(manifest.config)._replace(folder=(folder / place).resolve())
-            )
+            source = read_source(manifest.config)._replace(folder=(folder / place).resolve())
+            return parse_config(source, is_stored=True)
         except InputError as error:
             faults.append(error)
     raise InputError(f"{faults[-1]} If the files have moved, repeat the `rlcmp run` command first.")
@@ -187,20 +191,3 @@ def _evaluation_change(
             "evaluation.seed can change."
         )
     return labels, check_options(Evaluation, {parts[1]: value}, "--set evaluation.")
-
-
-def _checking(space: Space, policy: Any) -> Callable[[Any], Any]:
-    """`policy`, for observations as users type them."""
-
-    def act(observation: Any) -> Any:
-        if (seen := jnp.asarray(observation)).shape != space.shape:
-            raise InputError(
-                f"this policy takes observations of the shape {list(space.shape)}, "
-                f"not {list(seen.shape)}."
-            )
-        is_known = not isinstance(seen, jax.core.Tracer)
-        if isinstance(space, Discrete) and is_known and not 0 <= int(seen) < space.size:
-            raise InputError(f"this policy takes observations 0 to {space.size - 1}, not {seen}.")
-        return policy(seen)
-
-    return act

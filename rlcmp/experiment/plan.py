@@ -14,7 +14,7 @@ from rlcmp.custom.conformance import check_learner
 from rlcmp.engine.learner import MAX_TICKS, Identity, Learner
 from rlcmp.engine.method import Method
 from rlcmp.errors import InputError, located
-from rlcmp.experiment.capacity import check_fits
+from rlcmp.experiment.capacity import Footprint, check_fits
 from rlcmp.experiment.config import Config, TaskEntry
 from rlcmp.experiment.settings import MAX_ROWS, MAX_RUNS
 from rlcmp.experiment.trials import digest, trial_count, trial_options
@@ -39,6 +39,7 @@ class Structure:
 
     entry: TaskEntry
     learner: Learner
+    footprint: Footprint
     many_runs: bool
     """Told from each method alone, so that adding another changes no result even by rounding."""
 
@@ -152,8 +153,8 @@ class Plan:
                 f"steps is {entry.steps:,}, and the limit for these options is "
                 f"{MAX_TICKS * learner.tick:,}. Lower steps."
             )
-        check_fits(learner)
-        return Structure(entry, learner, self._has_many_runs(run.method))
+        check_fits(footprint := Footprint(learner, entry.evaluation.repeats))
+        return Structure(entry, learner, footprint, self._has_many_runs(run.method))
 
     def _check_size(self) -> None:
         runs = rows = 0

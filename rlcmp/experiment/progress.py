@@ -5,6 +5,8 @@ import time
 
 from tqdm import tqdm
 
+from rlcmp.errors import tell
+
 _LINE_SECONDS = 10.0
 
 
@@ -45,9 +47,7 @@ class Progress:
         self._printed = time.monotonic()
         rate = (self._done - self._before) / (self._printed - self._started)
         left = tqdm.format_interval((self._total - self._done) / rate)
-        print(
+        tell(
             f"{self._label}: {self._done / self._total:.0%} of {tqdm.format_sizeof(self._total)} "
-            f"steps, {tqdm.format_sizeof(rate)} steps/s, {left} left",
-            file=sys.stderr,
-            flush=True,
+            f"steps, {tqdm.format_sizeof(rate)} steps/s, {left} left"
         )

@@ -28,7 +28,7 @@ def estimate_seconds(plan: Plan) -> float:
 
 def _seconds_for_each(plan: Plan, structure: Structure, runs: list[RunName]) -> float:
     layout = capacity.layout_for(
-        structure.learner, min(len(runs), capacity.batch_size(structure.learner))
+        structure.footprint, min(len(runs), capacity.batch_size(structure.footprint))
     )
     runs, programs = runs[: layout.slab_size], Assessor(structure, layout).programs
     advance, assess, start, snapshot = (future.result() for future in programs.prepare())

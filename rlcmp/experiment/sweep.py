@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import jax
 
-from rlcmp.errors import Interrupted
-from rlcmp.experiment import capacity, hosts
+from rlcmp.errors import Interrupted, located
+from rlcmp.experiment import capacity, hosts, provenance
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.batch import Batch, read_batch
+from rlcmp.experiment.fingerprints import place_of
 from rlcmp.experiment.plan import Plan, RunName
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.signals import stop_requests
@@ -56,25 +57,28 @@ class Sweep:
             x for x in runs if _slot(x) not in covered
         ).items():
             share = math.ceil(len(group) / jax.process_count())
-            size = min(capacity.batch_size(structure.learner), share)
+            size = min(capacity.batch_size(structure.footprint), share)
             for first in range(0, len(group), size):
                 part = group[first : first + size]
-                parts.append((part, capacity.layout_for(structure.learner, len(part))))
+                parts.append((part, capacity.layout_for(structure.footprint, len(part))))
         self._store.add_batches(parts)
 
     def _finish(self, batch: Batch) -> None:
         first = batch.runs[0]
         structure = self._plan.structure(first)
         assessor = self._assessors(
-            structure, capacity.layout_for(structure.learner, len(batch.runs))
+            structure, capacity.layout_for(structure.footprint, len(batch.runs))
         )
         batch.devices, batch.width = len(assessor.layout.devices), assessor.layout.width
+        if (libraries := provenance.libraries()) not in batch.libraries:
+            batch.libraries.append(libraries)
         others = len({run.method for run in batch.runs}) - 1
         methods = first.method + (f" and {others} more" if others else "")
         self._supervision.progress.describe(f"{first.phase} {methods} on {first.task}")
         keep = "all" if first.phase == "final" else self._plan.config.settings.keep_tuning
         identities = self._plan.identities(batch.runs)
-        BatchTraining(batch, assessor, identities, keep, self._supervision).finish()
+        with located(f"{place_of(first.task)}, while training {methods}"):
+            BatchTraining(batch, assessor, identities, keep, self._supervision).finish()
 
     def _wait_for(self, batch: Batch) -> None:
         """Follow another host's batch on disk until it is finished."""

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from rlcmp.engine.learner import Identity, Run, size_in_bytes
+from rlcmp.engine.faults import raise_worst
+from rlcmp.engine.learner import Identity, Run
+from rlcmp.engine.tracing import size_in_bytes
 from rlcmp.errors import Interrupted
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.batch import Batch, Scores
@@ -110,14 +112,15 @@ class BatchTraining:
     def _evaluate(self) -> None:
         snapshot = self._programs.snapshot.result()
         pairs = zip(self._runs, self._identities, strict=True)
-        snapshots, faults = zip(*(snapshot(run, slab.arrays) for run, slab in pairs), strict=True)
-        diverged = self._layout.gather(list(faults), self._count)
+        snapshots, healths = zip(*(snapshot(run, slab.arrays) for run, slab in pairs), strict=True)
+        diverged, faults = self._layout.gather(list(healths), self._count)
         if self._batch.scores:
             diverged |= self._batch.scores[-1].diverged
-        scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
+        raise_worst(self._structure.entry.task, faults, diverged)
+        scores = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
         ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
         steps = [spent * self._structure.learner.tick for spent in ticks.tolist()]
-        self._batch.scores.append(Scores(self._tick, steps, *scored))
+        self._batch.scores.append(Scores(self._tick, steps, scores, diverged.tolist()))
         if self._keep == "all" or (self._keep == "last" and self._tick == self._total):
             self._unsaved[self._tick] = self._layout.gather(list(snapshots), self._count)
 

@@ -26,6 +26,7 @@ from rlcmp.errors import InputError
 from rlcmp.methods import criteria
 from rlcmp.methods.criteria import CriterionOptions
 from rlcmp.models.choice import ModelName, ModelOptions, model_option
+from rlcmp.models.variables import filled_in, trainable, trainable_gradient
 from rlcmp.numerics import noise
 from rlcmp.numerics.lanes import lanewise, stepwise
 from rlcmp.options import Depends, option
@@ -108,7 +109,7 @@ class BatchLearner(CriterionOptions, ModelOptions, Method):
         workers = start_workers(task, self.agent(task, params), noise.derive(key, 1), self.workers)
         return BatchState(
             params=params,
-            optimizer=self._optimizer(0.0).init(params),
+            optimizer=self._optimizer(0.0).init(trainable(params)),
             gain=jnp.float32(0),
             workers=workers,
             reference=observe_all(task, workers) if self.criterion == "rvi" else None,
@@ -124,9 +125,10 @@ class BatchLearner(CriterionOptions, ModelOptions, Method):
         def update(carry: Any, chosen: Array) -> tuple[Any, None]:
             params, memory = carry
             minibatch = jax.tree.map(lambda x: jnp.moveaxis(x[chosen], 0, -1), rows)
-            gradient = jax.grad(lambda params: self.loss(task, params, minibatch))(params)
+            gradient = trainable_gradient(lambda params: self.loss(task, params, minibatch))(params)
             changes, memory = optimizer.update(gradient, memory)
-            return (optax.apply_updates(params, changes), memory), None
+            params = filled_in(optax.apply_updates(trainable(params), changes), params)
+            return (params, memory), None
 
         rows = jax.tree.map(self._as_rows, samples)
         orders = shuffles(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from evosax import algorithms
@@ -10,9 +11,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from rlcmp.engine.method import Clock, Method
-from rlcmp.engine.policy import Policy
 from rlcmp.errors import InputError
-from rlcmp.methods.fitness import FitnessOptions, population_option
+from rlcmp.methods.fitness import FitnessOptions, Ledger, population_option
 from rlcmp.models.choice import (
     ActivationName,
     ModelName,
@@ -20,6 +20,7 @@ from rlcmp.models.choice import (
     hidden_option,
     model_option,
 )
+from rlcmp.models.variables import trainable
 from rlcmp.numerics import noise
 from rlcmp.options import Depends, option
 from rlcmp.search import log_uniform
@@ -37,7 +38,7 @@ MAX_CMA_GENES = 5_000
 
 class EvolutionState(NamedTuple):
     search: Any
-    steps: Array | None
+    ledger: Ledger
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +65,7 @@ class Evolution(FitnessOptions, Method):
     def steps_per_iteration(self, task: Task) -> int:
         if self.population < 4 or (self.population % 2 and self.strategy in ("open_es", "pgpe")):
             raise InputError(f"population is {self.population}. Give an even number, 4 or more.")
-        if self.strategy == "cma_es" and (genes := self.genome_layout(task)[0]) > MAX_CMA_GENES:
+        if self.strategy == "cma_es" and (genes := self.genome_layout(task).genes) > MAX_CMA_GENES:
             raise InputError(
                 f'strategy "cma_es" takes at most {MAX_CMA_GENES:,} parameters, and the model has '
                 f'{genes:,}. Use "sep_cma_es".'
@@ -73,28 +74,23 @@ class Evolution(FitnessOptions, Method):
 
     def init(self, task: Task, key: Array) -> EvolutionState:
         strategy, settings = self._strategy(task)
-        mean = ravel_pytree(self.initial_parameters(task, noise.derive(key, 0)))[0]
-        steps = None if task.horizon is None else jnp.uint32(0)
-        return EvolutionState(strategy.init(noise.derive(key, 1), mean, settings), steps)
+        model_key = noise.derive(key, 0)
+        mean = ravel_pytree(trainable(self.initial_parameters(task, model_key)))[0]
+        search = strategy.init(noise.derive(key, 1), mean, settings)
+        return EvolutionState(_in_32_bits(search), self.first_ledger(task, model_key))
 
     def iterate(
         self, task: Task, state: EvolutionState, key: Array, clock: Clock
     ) -> EvolutionState:
         strategy, settings = self._strategy(task)
-        genomes, search = strategy.ask(noise.derive(key, 0), state.search, settings)
-        fitness, steps = self.fitness(task, genomes, noise.derive(key, 1))
+        genomes, search = _in_32_bits(strategy.ask(noise.derive(key, 0), state.search, settings))
+        fitness, ledger = self.fitness(task, genomes, state.ledger, noise.derive(key, 1))
         # evosax minimises.
         search, _ = strategy.tell(noise.derive(key, 2), genomes, -fitness, search, settings)
-        return EvolutionState(search, steps)
+        return EvolutionState(_in_32_bits(search), ledger)
 
     def snapshot(self, state: EvolutionState) -> Array:
-        return state.search.mean
-
-    def policy(self, task: Task, snapshot: Array) -> Policy:
-        return self.greedy_policy(task, self.genome_layout(task)[1](snapshot))
-
-    def steps_used(self, state: EvolutionState) -> Array | None:
-        return state.steps
+        return state.ledger.snapshot(state.search.mean)
 
     def _strategy(self, task: Task) -> tuple[Any, Any]:
         keywords: dict[str, Any] = {}
@@ -105,9 +101,16 @@ class Evolution(FitnessOptions, Method):
         sigma = jnp.asarray(self.sigma, jnp.float32)
         if self.strategy == "open_es":
             keywords["std_schedule"] = lambda _: sigma
-        genome = jnp.zeros(self.genome_layout(task)[0])
+        genome = jnp.zeros(self.genome_layout(task).genes, jnp.float32)
         strategy = _STRATEGIES[self.strategy](self.population, genome, **keywords)
         settings = strategy.default_params
         return strategy, settings if self.strategy == "open_es" else settings.replace(
             std_init=sigma
         )
+
+
+def _in_32_bits(tree: Any) -> Any:
+    """Under `JAX_ENABLE_X64` evosax widens some arrays at each step, and models are float32."""
+    return jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.float32) if jnp.result_type(x) == jnp.float64 else x, tree
+    )

@@ -31,7 +31,8 @@ class Finalists(NamedTuple):
 def first_finalists(genomes: Array, *, exact: bool) -> Finalists:
     chosen = genomes[jnp.arange(1 if exact else NOISY_FINALISTS) % len(genomes)]
     means = jnp.full(len(chosen), -jnp.inf if exact else 0.0, jnp.float32)
-    return Finalists(chosen, means, jnp.zeros(len(chosen)), genomes[0], *jnp.zeros(2))
+    zero = jnp.float32(0)
+    return Finalists(chosen, means, jnp.zeros_like(means), genomes[0], zero, zero)
 
 
 def keep_best(finalists: Finalists, genomes: Array, fitness: Array) -> Finalists:

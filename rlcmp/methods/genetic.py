@@ -2,16 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import chex
 import jax.numpy as jnp
 from jax import Array
 
 from rlcmp.engine.method import Clock, Method
-from rlcmp.engine.policy import Policy
 from rlcmp.methods.finalists import NOISY_FINALISTS, Finalists, first_finalists, keep_best, race
-from rlcmp.methods.fitness import FitnessOptions
+from rlcmp.methods.fitness import FitnessOptions, Ledger
 from rlcmp.numerics import noise
 from rlcmp.numerics.fusion import settle
 from rlcmp.options import option
@@ -23,7 +22,7 @@ class SearchState(NamedTuple):
     genomes: Array
     """[population, genes], each gene between -1 and 1."""
     finalists: Finalists
-    steps: Array | None
+    ledger: Ledger
 
 
 def gene_words(key: Array, shape: tuple[int, ...]) -> noise.Words:
@@ -80,35 +79,27 @@ class PopulationSearch(FitnessOptions, Method):
         return (self.population + finalists) * self.steps_for_each(task)
 
     def init(self, task: Task, key: Array) -> SearchState:
-        genomes = random_genomes(key, (self.population, self.genome_layout(task)[0]))
-        steps = None if task.horizon is None else jnp.uint32(0)
-        return SearchState(genomes, first_finalists(genomes, exact=not self._races(task)), steps)
+        genomes = random_genomes(key, (self.population, self.genome_layout(task).genes))
+        finalists = first_finalists(genomes, exact=not self._races(task))
+        return SearchState(genomes, finalists, self.first_ledger(task, noise.derive(key, 0, 1)))
 
     def iterate(self, task: Task, state: SearchState, key: Array, clock: Clock) -> SearchState:
-        genomes, finalists, fitness_key = state.genomes, state.finalists, noise.derive(key, 0)
+        (genomes, finalists, ledger), fitness_key = state, noise.derive(key, 0)
         if not self._races(task):
-            fitness, steps = self.fitness(task, genomes, fitness_key)
+            fitness, ledger = self.fitness(task, genomes, ledger, fitness_key)
             if self.result == "last":
                 finalists = first_finalists(genomes, exact=True)
             finalists = keep_best(finalists, genomes, fitness)
         else:
-            scores, steps = self.fitness(
-                task, jnp.vstack([genomes, finalists.genomes]), fitness_key
-            )
+            everyone = jnp.vstack([genomes, finalists.genomes])
+            scores, ledger = self.fitness(task, everyone, ledger, fitness_key)
             fitness, rescored = jnp.split(scores, [self.population])
             finalists = race(finalists, rescored, genomes, fitness)
-        return SearchState(
-            self.next_generation(genomes, fitness, noise.derive(key, 1)), finalists, steps
-        )
+        children = self.next_generation(genomes, fitness, noise.derive(key, 1))
+        return SearchState(children, finalists, ledger)
 
-    def snapshot(self, state: SearchState) -> Any:
-        return state.finalists.champion
-
-    def policy(self, task: Task, snapshot: Any) -> Policy:
-        return self.greedy_policy(task, self.genome_layout(task)[1](snapshot))
-
-    def steps_used(self, state: SearchState) -> Array | None:
-        return state.steps
+    def snapshot(self, state: SearchState) -> Array:
+        return state.ledger.snapshot(state.finalists.champion)
 
     def _races(self, task: Task) -> bool:
         return self.result == "best" and not self.is_exact(task)

@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from rlcmp.methods.exploration import value_of
+from rlcmp.models.variables import filled_in, trainable, trainable_gradient
 from rlcmp.numerics.lanes import lanewise, stepwise
 
 MAX_GRADIENT_NORM = 40.0
@@ -36,11 +37,11 @@ class NetworkUpdate:
     in_turn: bool
 
     def init(self, params: Any) -> Any:
-        return optimizer(self.rate).init(params)
+        return optimizer(self.rate).init(trainable(params))
 
     def gradient(self, params: Any, observation: Array, action: Array) -> Any:
         """The gradient of one action value."""
-        return jax.grad(self._value)(params, observation, action)
+        return trainable_gradient(self._value)(params, observation, action)
 
     def apply(
         self, params: Any, memory: Any, observations: Array, actions: Array, errors: Array
@@ -51,7 +52,7 @@ class NetworkUpdate:
             values = stepwise(lambda *sample: self._value(params, *sample))(observations, actions)
             return (errors * values).mean()
 
-        ascent = jax.grad(weighted_values)
+        ascent = trainable_gradient(weighted_values)
         if not self.in_turn:
             return self._step(params, memory, ascent(params, observations, actions, errors))
 
@@ -72,7 +73,7 @@ class NetworkUpdate:
 
     def _step(self, params: Any, memory: Any, ascent: Any) -> tuple[Any, Any]:
         changes, memory = optimizer(self.rate).update(jax.tree.map(jnp.negative, ascent), memory)
-        return optax.apply_updates(params, changes), memory
+        return filled_in(optax.apply_updates(trainable(params), changes), params), memory
 
     def _steps(self, params: Any, memory: Any, ascents: Any) -> tuple[Any, Any]:
         by_worker = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), ascents)

@@ -19,6 +19,7 @@ from rlcmp.methods.network_update import NetworkUpdate
 from rlcmp.methods.table_update import MAX_SAMPLES, TableUpdate
 from rlcmp.models.choice import ModelOptions
 from rlcmp.models.table import Table
+from rlcmp.models.variables import trainable
 from rlcmp.numerics import noise
 from rlcmp.numerics.lanes import lanewise, stepwise
 from rlcmp.options import Depends, option
@@ -88,7 +89,7 @@ class TemporalDifference(ExplorationOptions, CriterionOptions, ModelOptions, Met
             optimizer=self._update(task, 0.0).init(params),
             gain=jnp.float32(0),
             reference=observe_all(task, workers) if self.criterion == "rvi" else None,
-            traces=None if self.lambda_ is None else traces.blank(params, self.workers),
+            traces=None if self.lambda_ is None else traces.blank(trainable(params), self.workers),
             workers=workers,
             final_epsilons=self.final_epsilons(noise.derive(key, 2), self.workers),
             promised=jnp.full(self.workers, BE_GREEDY, jnp.int32),

@@ -10,6 +10,8 @@ from typing import Any
 import jax
 from jax import Array, lax
 
+from rlcmp.cpu import switch
+
 
 def _cell_updater(*, add: bool) -> Callable[[Array, Array, Array, Array], Array]:
     def scatter(table: Array, rows: Array, columns: Array, values: Array) -> Array:
@@ -30,7 +32,7 @@ def _cell_updater(*, add: bool) -> Callable[[Array, Array, Array, Array], Array]
     def _(size: int, mapped: list[bool], *arrays: Array) -> tuple[Any, bool]:
         return jax.vmap(scatter, [0 if flag else None for flag in mapped])(*arrays), True
 
-    return loop
+    return lambda *arrays: (loop if switch.is_on() else scatter)(*arrays)
 
 
 write_cells = _cell_updater(add=False)

@@ -2,8 +2,9 @@
 
 from typing import TypeVar
 
-import jax
 from jax import lax
+
+from rlcmp.cpu import switch
 
 Tree = TypeVar("Tree")
 
@@ -14,4 +15,4 @@ def settle(arrays: Tree) -> Tree:
     XLA repeats a chain of cheap operations inside each of its consumers. On a CPU that multiplies
     the work, and can stop a loop from vectorising. On an accelerator, fewer kernels matter more.
     """
-    return lax.optimization_barrier(arrays) if jax.default_backend() == "cpu" else arrays
+    return lax.optimization_barrier(arrays) if switch.is_on() else arrays

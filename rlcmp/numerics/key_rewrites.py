@@ -14,17 +14,19 @@ from jax import Array, lax
 
 from rlcmp.numerics import noise
 from rlcmp.numerics.fusion import settle
+from rlcmp.numerics.known_forms import is_known
 
 _JAX_ROUNDS = 20
+_HASHES_COUNTERS = "jax_threefry_partitionable"
 
 
 def rewrite_keys(equation: Any) -> Any | None:
     """A jaxpr to run in place of `equation`, if that takes JAX's default kind of key."""
     rule = _RULES.get(equation.primitive.name)
-    if rule is None or not jax.config.values["jax_threefry_partitionable"]:
+    if rule is None or not is_known(equation) or not jax.config.values.get(_HASHES_COUNTERS):
         return None
     operands = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
-    if str(operands[0].dtype) != "key<fry>" or equation.params.get("bit_width", 32) != 32:
+    if str(operands[0].dtype) != "key<fry>":
         return None
     if equation.primitive.name.startswith("random") and any(x.shape for x in operands):
         return None

@@ -1,23 +1,27 @@
 """Run a jaxpr on arrays with lanes: equation by equation, and into calls, branches and loops."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import Tracer
 from jax.extend import core
 
-from rlcmp.numerics import noise
+from rlcmp.numerics import cells, noise
 from rlcmp.numerics.key_rewrites import rewrite_keys
+from rlcmp.numerics.known_forms import is_known
 from rlcmp.numerics.lane_rules import Value, apply_primitive
 from rlcmp.numerics.rewrites import SMALL_ARRAY, rewrite
 
+_HASH_PRIMITIVES = {"add", "or", "xor", "shift_left", "shift_right_logical"}
 
-def evaluate(traced: Any, inputs: Sequence[Value], lanes: int) -> list[Value]:
-    """The outputs of the jaxpr `traced`."""
-    jaxpr = traced.jaxpr
-    values = {var: Value(x, False) for var, x in zip(jaxpr.constvars, traced.consts, strict=True)}
-    values.update(zip(jaxpr.invars, inputs, strict=True))
+
+def evaluate(jaxpr: Any, inputs: Sequence[Value], lanes: int) -> list[Value]:
+    """The outputs of `jaxpr`, which holds its constants."""
+    constants = (Value(x, False) for x in jaxpr.consts)
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
     def read(atom: Any) -> Value:
         return Value(atom.val, False) if isinstance(atom, core.Literal) else values[atom]
@@ -33,7 +37,7 @@ def _apply(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
     cheaper = rewrite(equation, _flags(operands)) or rewrite_keys(equation)
     if cheaper is not None:
         return evaluate(cheaper, operands, lanes)
-    if name == "jit" and params["name"] == "threefry_block":
+    if name == "jit" and _is_our_hash(params["jaxpr"]):
         # Elementwise as a whole, and too long to go through each time that it is used.
         mapped = any(operand.mapped for operand in operands)
         rounds = sum(x.primitive.name == "shift_left" for x in params["jaxpr"].eqns)
@@ -41,30 +45,55 @@ def _apply(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
         return [Value(word, mapped) for word in noise.threefry_block(*arrays, rounds=rounds)]
     if name == "jit":
         return evaluate(params["jaxpr"], operands, lanes)
-    if name == "custom_vmap_call" and all(x.aval.size <= SMALL_ARRAY for x in equation.outvars):
-        return evaluate(params["call"], operands, lanes)
-    if name in _CONTROL_FLOW:
+    if name == "custom_vmap_call" and _is_from(cells, params["call"]):
+        if equation.outvars[0].aval.size <= SMALL_ARRAY:
+            return evaluate(params["call"], operands, lanes)
+    elif name in _CONTROL_FLOW and is_known(equation):
         return _CONTROL_FLOW[name](equation, operands, lanes)
     return apply_primitive(equation, operands, lanes)
 
 
+def _is_from(module: ModuleType, jaxpr: Any) -> bool:
+    return jaxpr.debug_info.func_filename == module.__file__
+
+
+def _is_our_hash(jaxpr: Any) -> bool:
+    """Whether it is `noise.threefry_block`, which no transformation has pruned or reshaped."""
+    return (
+        _is_from(noise, jaxpr)
+        and (len(jaxpr.invars), len(jaxpr.outvars)) == (4, 2)
+        and len({var.aval.shape for var in jaxpr.invars}) == 1
+        and {x.primitive.name for x in jaxpr.eqns} == _HASH_PRIMITIVES
+    )
+
+
 def _branch(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
     (index, *inputs), branches = operands, equation.params["branches"]
-    if equation.params.get("branches_platforms") is not None:
-        return apply_primitive(equation, operands, lanes)
     flags = [_may_differ(branch, _flags(inputs)) for branch in branches]
     mapped = [index.mapped or any(each) for each in zip(*flags, strict=True)]
 
-    def taking(branch: Any) -> Any:
+    def taking(branch: Any, inputs: list[Value] = inputs) -> Any:
         return lambda: _arrays(evaluate(branch, inputs, lanes), mapped, lanes)
 
     def taking_all() -> list[Array]:
-        cases = zip(*(taking(branch)() for branch in branches), strict=True)
+        results = (
+            taking(branch, [_differentiable_where(index.array == number, x) for x in inputs])()
+            for number, branch in enumerate(branches)
+        )
+        cases = zip(*results, strict=True)
         return [lax.select_n(jnp.broadcast_to(index.array, x[0].shape), *x) for x in cases]
 
     if not index.mapped:
         return _values(lax.switch(index.array, [taking(branch) for branch in branches]), mapped)
     return _values(lax.cond(index.array.any(), taking_all, taking(branches[0])), mapped)
+
+
+def _differentiable_where(taken: Array, value: Value) -> Value:
+    """`value`, with no gradient in lanes that have not `taken` the branch, where it may be NaN."""
+    if not isinstance(value.array, Tracer) or not jnp.issubdtype(value.array.dtype, jnp.inexact):
+        return value
+    array = value.spread(len(taken))
+    return Value(jnp.where(taken, array, lax.stop_gradient(array)), True)
 
 
 def _loop(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
@@ -137,9 +166,8 @@ def _settled_flags(
         carried = widened
 
 
-def _may_differ(traced: Any, inputs: list[bool]) -> list[bool]:
+def _may_differ(jaxpr: Any, inputs: list[bool]) -> list[bool]:
     """Which outputs can differ between lanes, given the inputs that do."""
-    jaxpr = traced.jaxpr
     differing = {var for var, flag in zip(jaxpr.invars, inputs, strict=True) if flag}
 
     def differs(atom: Any) -> bool:

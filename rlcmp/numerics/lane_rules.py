@@ -11,14 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.numerics.known_forms import ELEMENTWISE, is_known, is_wide_index
+
 FEW_CHOICES = 64
 """Up to this many, trying every index in all lanes at once beats going lane by lane."""
-_ELEMENTWISE = frozenset(
-    "abs add add_any and atan2 bitcast_convert_type ceil clamp clz convert_element_type copy cos "  # noqa: SIM905
-    "div eq exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul "
-    "mulhi ne neg not or population_count pow rem round rsqrt select_n shift_left "
-    "shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh xor".split()
-)
 
 
 class Value(NamedTuple):
@@ -53,22 +49,8 @@ def apply_primitive(equation: Any, operands: Sequence[Value], lanes: int) -> lis
     shape = (*equation.outvars[0].aval.shape, lanes) if equation.outvars else ()
     if _is_elementwise(equation):
         results = bind(*(_widen(operand, shape) for operand in operands))
-    elif primitive.name in _SHAPE_RULES:
-        spread = [operand.spread(lanes) for operand in operands]
-        results = [_SHAPE_RULES[primitive.name](spread, shape, params)]
-    elif primitive.name == "dynamic_slice" and not any(x.mapped for x in operands[1:]):
-        results = [lax.dynamic_slice(arrays[0], [*arrays[1:], jnp.zeros_like(arrays[1])], shape)]
-    elif primitive.name == "dynamic_update_slice" and not any(x.mapped for x in operands[2:]):
-        target, update = (operand.spread(lanes) for operand in operands[:2])
-        results = [
-            lax.dynamic_update_slice(target, update, [*arrays[2:], jnp.zeros_like(arrays[2])])
-        ]
-    elif primitive.name == "dynamic_update_slice" and writes_lane_by_lane(
-        *(atom.aval.size for atom in equation.invars[:2])
-    ):
-        results = [_write_lanes(*(operand.spread(lanes) for operand in operands))]
-    elif primitive.name == "dot_general" and _is_shared_product(operands, params):
-        results = [_shared_product(operands, params)]
+    elif (result := _by_own_rule(equation, operands, shape)) is not None:
+        results = [result]
     else:
         axes = tuple(-1 if operand.mapped else None for operand in operands)
         results = jax.vmap(bind, axes, out_axes=-1)(*arrays)
@@ -76,9 +58,39 @@ def apply_primitive(equation: Any, operands: Sequence[Value], lanes: int) -> lis
     return [Value(x, True, key_data) for x in results]
 
 
+def _by_own_rule(equation: Any, operands: Sequence[Value], shape: tuple[int, ...]) -> Array | None:
+    """The result, of `shape` with the lanes last; None if only `jax.vmap` can give it."""
+    if not is_known(equation):
+        return None
+    name, params, lanes = equation.primitive.name, equation.params, shape[-1]
+    if name in _SHAPE_RULES:
+        return _SHAPE_RULES[name]([operand.spread(lanes) for operand in operands], shape, params)
+    if name == "dot_general" and operands[0].mapped != operands[1].mapped:
+        return _shared_product(operands, params)
+    # JAX has wrapped negative indices already. Any that are left get clamped, not wrapped again.
+    if name == "dynamic_slice" and (at := _shared_starts(operands[1:])):
+        return lax.dynamic_slice(operands[0].array, at, shape, allow_negative_indices=False)
+    if name == "dynamic_update_slice":
+        (target, update), starts = (x.spread(lanes) for x in operands[:2]), operands[2:]
+        if at := _shared_starts(starts):
+            return lax.dynamic_update_slice(target, update, at, allow_negative_indices=False)
+        if writes_lane_by_lane(target.size, update.size) and is_wide_index(
+            equation.invars[-1].aval.dtype
+        ):
+            return _write_lanes(target, update, *(start.spread(lanes) for start in starts))
+    return None
+
+
+def _shared_starts(starts: Sequence[Value]) -> list[Array]:
+    """The start of a slice, the lane axis included, if it is the same in all lanes."""
+    if not starts or any(start.mapped for start in starts):
+        return []
+    return [*(start.array for start in starts), jnp.zeros_like(starts[0].array)]
+
+
 def writes_lane_by_lane(target_size: int, update_size: int) -> bool:
     """Whether a loop over the lanes writes a slice faster than a masked pass over the target."""
-    return jax.default_backend() == "cpu" and target_size > FEW_CHOICES * update_size
+    return target_size > FEW_CHOICES * update_size > 0
 
 
 def _write_lanes(target: Array, update: Array, *starts: Array) -> Array:
@@ -93,7 +105,7 @@ def _write_lanes(target: Array, update: Array, *starts: Array) -> Array:
 def _is_elementwise(equation: Any) -> bool:
     if equation.primitive.name == "bitcast_convert_type":
         return equation.invars[0].aval.shape == equation.outvars[0].aval.shape
-    return equation.primitive.name in _ELEMENTWISE
+    return equation.primitive.name in ELEMENTWISE
 
 
 def _widen(operand: Value, shape: tuple[int, ...]) -> Array:
@@ -103,10 +115,6 @@ def _widen(operand: Value, shape: tuple[int, ...]) -> Array:
         return operand.array
     axes = (*range(rank - 1), len(shape) - 1) if operand.mapped else tuple(range(rank))
     return lax.broadcast_in_dim(operand.array, shape, axes)
-
-
-def _is_shared_product(operands: Sequence[Value], params: dict[str, Any]) -> bool:
-    return operands[0].mapped != operands[1].mapped and not params["dimension_numbers"][1][0]
 
 
 def _shared_product(operands: Sequence[Value], params: dict[str, Any]) -> Array:

@@ -12,8 +12,7 @@ from typing import Any
 
 import jax
 
-from rlcmp.numerics.lane_interpreter import evaluate
-from rlcmp.numerics.lane_rules import Value
+from rlcmp.cpu import switch
 
 
 def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,12 +26,20 @@ def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def mapped(*arguments: Any) -> Any:
+        plain = jax.vmap(function, in_axes=-1, out_axes=-1)
+        if not switch.is_on():
+            return plain(*arguments)
+        # Not at the top: under a JAX that has changed, these may not even import.
+        from rlcmp.numerics.lane_interpreter import Value, evaluate
+
         arrays = jax.tree.leaves(arguments)
         lanes = arrays[0].shape[-1]
         # A single lane is not mapped at all, so its branches and loops stay real ones.
         inputs = [Value(x, True) if lanes > 1 else Value(x[..., 0], False) for x in arrays]
         one_lane = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*one_lane)
+        if traced.effects:  # Such as writes to a mutable array, which no rule follows.
+            return plain(*arguments)
         outputs = evaluate(traced, inputs, lanes)
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.spread(lanes) for x in outputs])
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.numerics.fusion import settle
+from rlcmp.numerics.known_forms import is_known, is_wide_index
 from rlcmp.numerics.lane_rules import FEW_CHOICES, writes_lane_by_lane
 
 SMALL_PRODUCT = 512
@@ -22,21 +23,17 @@ SHORT_AXIS = 16
 SMALL_ARRAY = 512
 
 Rewritten = Callable[..., Array] | None
-_SCATTERS: dict[str, Callable[[Array, Array], Array]] = {
-    "scatter": lambda _, new: new,
-    "scatter-add": jnp.add,
-    "scatter-mul": jnp.multiply,
-    "scatter-min": jnp.minimum,
-    "scatter-max": jnp.maximum,
-}
+_SUMMED_AS_THEY_ARE = [{jnp.dtype(name)} for name in ("float32", "float64", "int32", "int64")]
 
 
 def rewrite(equation: Any, mapped: Sequence[bool]) -> Any | None:
     """A jaxpr to run in place of `equation`, or None. `mapped` flags operands that have lanes."""
     rule = _RULES.get(equation.primitive.name)
-    if rule is None or jax.dtypes.issubdtype(equation.outvars[0].aval.dtype, jax.dtypes.extended):
+    if rule is None or not is_known(equation):
         return None
     operands = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
+    if any(not x.size or jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended) for x in operands):
+        return None
     function = rule(operands, mapped, **equation.params)
     if function is None:
         return None
@@ -47,17 +44,24 @@ def rewrite(equation: Any, mapped: Sequence[bool]) -> Any | None:
 
 
 def _small_product(
-    operands: Sequence[Any], mapped: Sequence[bool], *, dimension_numbers: Any, **_: Any
+    operands: Sequence[Any],
+    mapped: Sequence[bool],
+    *,
+    dimension_numbers: Any,
+    preferred_element_type: Any,
+    **_: Any,
 ) -> Rewritten:
-    (left_axes, right_axes), (batch_axes, _batch) = dimension_numbers
-    left, right = operands
+    (left_axes, right_axes), (left, right) = dimension_numbers[0], operands
+    # A product of narrower types is summed in a wider one.
+    if {left.dtype, right.dtype, preferred_element_type or left.dtype} not in _SUMMED_AS_THEY_ARE:
+        return None
     inner, summed = math.prod(left.shape[axis] for axis in left_axes), range(len(left_axes))
     few_weights = inner <= SHORT_AXIS and min(left.size, right.size) <= SMALL_PRODUCT // 2
     is_convolution = few_weights and min(left.ndim, right.ndim) > len(left_axes)
     # With other weights in each lane, as in a population, a library has no matrix to work on.
     is_unshared = all(mapped) and inner in (left.size, right.size) and inner <= SMALL_ARRAY
     is_small = left.size * right.size <= SMALL_PRODUCT * inner
-    if batch_axes or not (is_small or is_convolution or is_unshared):
+    if not (is_small or is_convolution or is_unshared):
         return None
 
     def product(left: Array, right: Array) -> Array:
@@ -84,12 +88,12 @@ def _sum_in_pieces(terms: Array, axis: int) -> Array:
 def _first_extreme(
     extreme: Callable[..., Array], operands: Sequence[Any], mapped: Sequence[bool], **params: Any
 ) -> Rewritten:
-    """argmax or argmin as two plain reductions. Among NaNs it gives some valid index."""
+    """argmax or argmin as two plain reductions. As in JAX, the first NaN wins."""
     [axis] = params["axes"]
 
     def first(values: Array) -> Array:
         places = lax.broadcasted_iota(jnp.int32, values.shape, axis)
-        is_best = values == extreme(values, axis, keepdims=True)
+        is_best = (values == extreme(values, axis, keepdims=True)) | (values != values)
         return jnp.where(is_best, places, values.shape[axis] - 1).min(axis)
 
     return first
@@ -98,9 +102,11 @@ def _first_extreme(
 def _slice_lookup(
     operands: Sequence[Any], mapped: Sequence[bool], *, slice_sizes: tuple[int, ...]
 ) -> Rewritten:
-    source, *_ = operands
+    source, *starts = operands
     axes = _indexed_axes(source.shape, slice_sizes)
-    if axes is None or not any(mapped[1:]) or not _worth_selecting(source, axes, mapped[0]):
+    if axes is None or not any(mapped[1:]) or not is_wide_index(starts[0].dtype):
+        return None
+    if not _worth_selecting(source, axes, mapped[0]):
         return None
     return lambda source, *starts: _pick(source, {axis: starts[axis] for axis in axes})
 
@@ -113,19 +119,17 @@ def _single_gather(
     indexed = dimension_numbers.start_index_map
     if axes is None or not mapped[1] or indices.size != len(indexed) or set(axes) - set(indexed):
         return None
-    if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-        return None
-    if not _worth_selecting(source, axes, mapped[0]):
+    if not is_wide_index(indices.dtype) or not _worth_selecting(source, axes, mapped[0]):
         return None
     return lambda source, at: _pick(source, {x: at.ravel()[indexed.index(x)] for x in axes})
 
 
 def _slice_update(operands: Sequence[Any], mapped: Sequence[bool]) -> Rewritten:
-    target, update, *_ = operands
+    target, update, *starts = operands
     axes = _indexed_axes(target.shape, update.shape)
     if axes is None or not any(mapped[2:]) or target.size > SMALL_ARRAY:
         return None
-    if writes_lane_by_lane(target.size, update.size):
+    if not is_wide_index(starts[0].dtype) or writes_lane_by_lane(target.size, update.size):
         return None
 
     def put(target: Array, update: Array, *starts: Array) -> Array:
@@ -141,7 +145,6 @@ def _single_scatter(
     mapped: Sequence[bool],
     *,
     dimension_numbers: Any,
-    mode: Any,
     **_: Any,
 ) -> Rewritten:
     """Like the scatter, it ignores an index that is out of bounds."""
@@ -150,9 +153,7 @@ def _single_scatter(
     window = [1 if axis in axes else side for axis, side in enumerate(target.shape)]
     if indices.size != len(axes) or update.size != math.prod(window) or target.size > SMALL_ARRAY:
         return None
-    if mode == lax.GatherScatterMode.CLIP or set(axes) != set(
-        dimension_numbers.inserted_window_dims
-    ):
+    if not is_wide_index(indices.dtype) or set(axes) != set(dimension_numbers.inserted_window_dims):
         return None
 
     def put(target: Array, indices: Array, update: Array) -> Array:
@@ -174,18 +175,18 @@ def _worth_selecting(source: Any, axes: Sequence[int], has_lanes: bool) -> bool:
 
 
 def _pick(source: Array, indices: dict[int, Array]) -> Array:
-    """`source` at the given index of some axes, clamped into bounds."""
+    """`source` at the given index of some axes, clamped into bounds.
+
+    It keeps one half after another. A masked sum would turn -0.0 into 0.0.
+    """
     for axis, index in indices.items():
-        if source.shape[axis] <= SHORT_AXIS or source.dtype == bool:
-            found = lax.slice_in_dim(source, 0, 1, axis=axis)
-            for place in range(1, source.shape[axis]):
-                found = jnp.where(
-                    index >= place, lax.slice_in_dim(source, place, place + 1, axis=axis), found
-                )
-        else:
-            hit = _mask(source.shape, {axis: jnp.clip(index, 0, source.shape[axis] - 1)})
-            found = jnp.where(hit, source, 0).sum(axis, keepdims=True)
-        source = settle(found) if found.size > 1 else found
+        while (size := source.shape[axis]) > 1:
+            kept = (size + 1) // 2
+            lower = lax.slice_in_dim(source, 0, kept, axis=axis)
+            upper = lax.slice_in_dim(source, size - kept, size, axis=axis)
+            source = jnp.where(index >= kept, upper, lower)
+            index = jnp.where(index >= kept, index - (size - kept), index)
+        source = settle(source) if source.size > 1 else source
     return source
 
 
@@ -201,5 +202,6 @@ _RULES: dict[str, Callable[..., Rewritten]] = {
     "dynamic_slice": _slice_lookup,
     "gather": _single_gather,
     "dynamic_update_slice": _slice_update,
-    **{name: functools.partial(_single_scatter, combine) for name, combine in _SCATTERS.items()},
+    "scatter": functools.partial(_single_scatter, lambda _, new: new),
+    "scatter-add": functools.partial(_single_scatter, jnp.add),
 }

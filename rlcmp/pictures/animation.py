@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from rlcmp.analysis.plotting import house_style
+from rlcmp.custom.conformance import check_policy
 from rlcmp.engine.policy import Policy, agent_of
 from rlcmp.engine.rollout import Outcome, Purpose, Worker, interact, stream, worker_at
 from rlcmp.files import replacing
@@ -49,6 +50,7 @@ def render(task: Task, state: Any) -> Figure:
 
 def animate(task: Task, policy: Policy, steps: int = 40, seed: int = 0) -> Animation:
     """`policy` playing a built-in task for `steps` steps, or until its episode ends."""
+    check_policy(task, policy)
     played = _record(task, policy, steps, seed)
     length = int(played.ended.argmax()) + 1 if played.ended.any() else steps
     frames = []

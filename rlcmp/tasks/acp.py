@@ -49,6 +49,9 @@ class Readings(Space):
         low, high = (rows << 4 * np.arange(8)).sum(1).astype(np.uint32).view(np.int32)
         return jnp.where(code < 8, low, high) >> 4 * (code & 7) & 15
 
+    def admits(self, observation: Array) -> Array:
+        return (observation == self.readings).all(1).any()
+
 
 @dataclass(frozen=True)
 class Acp(EnumerableTask):

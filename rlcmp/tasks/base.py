@@ -30,6 +30,11 @@ class Task(ABC):
     has lasted `horizon` steps.
     """
 
+    version: Any = 1
+    """Raise it when the task's behaviour changes. Runs of different versions are never mixed."""
+    _suite: str | None = None
+    """The outside package that a built-in adapter plays."""
+
     @property
     @abstractmethod
     def actions(self) -> int:
@@ -65,6 +70,14 @@ class Task(ABC):
     def score(self, reward: Any, clock: Any) -> Any:
         """The score for a total `reward` over `clock` units of time, or over `clock` episodes."""
         return reward / clock
+
+    def _check_options(self) -> None:  # noqa: B027
+        """Refuse options that would mislead. A stored experiment opens whatever they are."""
+
+
+def is_built_in(task: Task) -> bool:
+    """A user's subclass of a built-in task is not."""
+    return type(task).__module__.startswith(f"{__package__}.")
 
 
 class EnumerableTask(Task):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ Observability = Literal["full", "high", "medium", "low"]
 
 # Libraries write "unbounded" as the largest float; dividing by that would erase the feature.
 _UNBOUNDED = 1e30
+_ROUNDING = 1e-5
 
 
 class Space:
@@ -54,6 +55,13 @@ class Space:
         """The observation's row in a table: an int32 below `size`."""
         raise NotImplementedError("These observations cannot be numbered.")
 
+    def admits(self, observation: Array) -> Array:
+        """Whether a model reads `observation` rightly. Only a table is hurt by passing a bound."""
+        if self.size is None:
+            return jnp.isfinite(observation).all()
+        slack = _ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
+        return ((observation >= self.low - slack) & (observation <= self.high + slack)).all()
+
 
 class Box(Space):
     """Real-valued observations. A table cannot hold them."""
@@ -73,6 +81,10 @@ class Discrete(Space):
 
     def index(self, observation: Array) -> Array:
         return observation.astype(jnp.int32)
+
+    def admits(self, observation: Array) -> Array:
+        row = self.index(observation)
+        return (row >= 0) & (row < self.size) & (row == observation)
 
 
 class Levels(Space):
@@ -101,3 +113,13 @@ class Levels(Space):
                 digit = sum(((element > x).astype(jnp.int32) for x in middles), jnp.int32(0))
             row = row * len(values) + digit
         return row
+
+    def admits(self, observation: Array) -> Array:
+        admitted = super().admits(observation)
+        for place, values in enumerate(self.levels):
+            element, gaps = observation[place].astype(jnp.float32), np.diff(values)
+            nearby: Any = np.asarray(values, np.float32)
+            if len(set(gaps)) == 1:  # There may be many, and only the nearest can match.
+                nearby = values[0] + jnp.round((element - values[0]) / gaps[0]) * gaps[0]
+            admitted &= (abs(element - nearby) <= _ROUNDING * np.abs(values).max()).any()
+        return admitted

@@ -1,0 +1,68 @@
+"""Find the stored batches that a plan can go on with, and move the others out of its way."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from rlcmp.errors import notify
+from rlcmp.experiment.batch import FILE_NAME, Batch, checkpoint_folders, read_batch
+from rlcmp.experiment.capacity import batch_size
+from rlcmp.experiment.checkpoint_files import remove_checkpoint
+from rlcmp.experiment.plan import Plan
+from rlcmp.files import storing
+from rlcmp.manifest import Manifest
+
+
+def sort_batches(
+    folder: Path, manifest: Manifest, plan: Plan, *, verify: bool
+) -> tuple[list[Batch], dict[Path, str | None]]:
+    """The useful batches, and for each other the reason; None if it holds no work.
+
+    To `verify` is to read all checkpoints, and compare their checksums.
+    """
+    useful: list[Batch] = []
+    useless: dict[Path, str | None] = {}
+    for path in (folder / "checkpoints" / name for name in manifest.batches):
+        if (batch := read_batch(path)) is None:
+            useless[path] = f"has a missing or damaged {FILE_NAME}" if path.is_dir() else None
+        elif not batch.has_work:
+            useless[path] = None
+        elif verify and (damaged := batch.damaged()):
+            useless[path] = f"has a damaged checkpoint, {damaged[0].name}"
+        elif reason := _misfit(batch, plan):
+            useless[path] = reason
+        else:
+            useful.append(batch)
+    return useful, useless
+
+
+def clear_away(path: Path, reason: str | None) -> None:
+    """Set a batch's work aside. Files that rlcmp did not write stay where they are."""
+    if not path.is_dir():
+        return
+    with storing(path):
+        if reason is None:
+            for half_written in checkpoint_folders(path):
+                remove_checkpoint(half_written)
+            (path / FILE_NAME).unlink()
+        elif ours := [*checkpoint_folders(path), *path.glob(FILE_NAME)]:
+            place = Path(tempfile.mkdtemp(prefix="set-aside-", dir=path.parent), path.name)
+            place.mkdir()
+            for entry in ours:
+                entry.rename(place / entry.name)
+            notify(f"{path} {reason}. It is now in {place.parent}.")
+        with contextlib.suppress(OSError):
+            path.rmdir()
+
+
+def _misfit(batch: Batch, plan: Plan) -> str | None:
+    pairs, seeds = set(plan.config.pairs()), plan.config.settings.seeds
+    if any((run.task, run.method) not in pairs or run.seed >= seeds for run in batch.runs):
+        return "has runs that the config no longer asks for"
+    if batch.finished:
+        return None
+    if not batch.made_by:
+        return "was left unfinished by rlcmp 0.1.0, and is trained again"
+    if len(batch.runs) > 1.5 * batch_size(plan.structure(batch.runs[0]).footprint):
+        return "is too large for these devices, and is trained again"
+    return None
