@@ -139,3 +139,74 @@ def test_a_score_file_never_overwrites_an_experiment(finished, command):
     assert again.comparisons["p_value"].item() == pytest.approx(
         finished.comparisons["p_value"].item()
     )
+
+
+def read_columns(separator=",", **columns):
+    """Read a file of one method on one task, whose cells are as given."""
+    rows = len(next(iter(columns.values())))
+    table = {"task": "t", "method": "a", "seed": range(rows), "score": "1"} | columns
+    pd.DataFrame(table).to_csv("s.csv", sep=separator, index=False)
+    return read_scores(Path("s.csv"))
+
+
+@pytest.mark.parametrize(
+    ("separator", "name", "cells", "words"),
+    [
+        (";", "step", ["500", "50.000"], "line 3 has the step '50.000', which may have decimals"),
+        (",", "step", ["500", "50.000"], "without grouping (50000)"),
+        (";", "step", ["5000", "50.000"], "line 3 has the step '50.000'"),
+        (";", "step", ["50.000", "100.000"], "line 2 has the step '50.000'"),
+        (";", "step", ["500", "1.000.000"], "line 3 has the step '1.000.000'"),
+        ("\t", "step", ["500", "50,000"], "without grouping (50000)"),
+        (";", "score", ["987", "1.234"], "(1234), or with a fourth decimal (1.2340)"),
+        ("\t", "score", ["-987", "−1.234"], "line 3 has the score '−1.234'"),
+        (";", "score", ["987", "+1,234"], "line 3 has the score '+1,234'"),
+        (";", "score", ["1.234", "2,5"], "line 3 has the score '2,5'"),
+        (";", "seed", ["1", "1.000"], "line 3 has the seed '1.000'"),
+    ],
+)
+def test_a_number_that_may_be_grouped_is_refused(separator, name, cells, words):
+    with pytest.raises(rlcmp.InputError, match=re.escape(words)):
+        read_columns(separator, **{name: cells})
+
+
+@pytest.mark.parametrize(
+    ("separator", "name", "cells", "values"),
+    [
+        (",", "score", ["987", "1.234"], [987, 1.234]),
+        (";", "score", ["987", "1.2340"], [987, 1.234]),
+        (";", "score", ["987", "1.234", "0.125"], [987, 1.234, 0.125]),
+        (";", "score", ["987", "1,234", "2,5"], [987, 1.234, 2.5]),
+        (",", "step", ["100.000", "200.000"], [100, 200]),
+        (";", "step", ["500.000", "1000.000"], [500, 1000]),
+        (";", "step", ["500.0", "5e4"], [500, 50_000]),
+        (",", "step", ["1", str(10**20)], [1, 1e20]),
+    ],
+)
+def test_ordinary_numbers_are_read_without_a_word(capsys, separator, name, cells, values):
+    assert read_columns(separator, **{name: cells})[name].tolist() == values
+    assert not capsys.readouterr().err
+
+
+def test_scores_that_all_have_three_decimals_are_read_with_a_note(capsys):
+    assert read_columns("\t", score=["195.312", "20.000"])["score"].tolist() == [195.312, 20]
+    assert "line 2 has the score '195.312'. Points are read as decimal" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("written", "seeds"),
+    [
+        (["0", "0.0", "-0", "0,00", "00"], ["0"] * 5),
+        (["100000", "1e+05"], ["100000"] * 2),
+        ([f"{2**64 - 1}.0", f"{2**64 - 2}"], [f"{2**64 - 1}", f"{2**64 - 2}"]),
+        (["1.1", "1.10", "0e1", "0e2", "run1"], ["1.1", "1.10", "0e1", "0e2", "run1"]),
+        (["1.000", "2.000"], ["1", "2"]),
+    ],
+)
+def test_a_whole_number_is_one_seed_however_it_is_written(written, seeds):
+    assert read_columns(seed=written, step=range(len(written)))["seed"].tolist() == seeds
+
+
+def test_a_seed_cannot_count_twice_under_two_spellings():
+    with pytest.raises(rlcmp.InputError, match="line 3 repeats"):
+        read_columns(seed=["0", "0.0"])

@@ -4,13 +4,12 @@ import csv
 import io
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from rlcmp.analysis import score_cells
 from rlcmp.errors import InputError, located
 from rlcmp.files import read_users_text
 from rlcmp.manifest import RUN_COLUMNS
-from rlcmp.tables import unescape
 
 MAX_BYTES = 500_000_000
 _NEEDED = ("task", "method", "seed", "score")
@@ -25,10 +24,11 @@ def read_scores(path: Path) -> pd.DataFrame:
             table = table[table["phase"] == "final"]  # One of our own `runs.csv`.
         if table.empty:
             raise InputError("there are no scores under the header.")
-        for name in ("task", "method", "seed"):
-            table[name] = _labels(table[name], name)
+        for name in ("task", "method"):
+            table[name] = score_cells.labels(table[name])
+        table["seed"] = score_cells.seeds(table["seed"])
         for name in table.columns.intersection(["score", "step"]):
-            table[name] = _numbers(table[name], name, decimal_comma=separator != ",")
+            table[name] = score_cells.numbers(table[name], separator)
         _refuse_repeats(table)
     step = table.get("step", 0)
     table = table.assign(phase="final", trial=0, step=step, diverged=False)
@@ -64,35 +64,6 @@ def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
             )
     cells = {name: [row[place].strip() for row in rows.values()] for name, place in known.items()}
     return pd.DataFrame(cells, index=list(rows), dtype=object), separator
-
-
-def _labels(cells: pd.Series, name: str) -> pd.Series:
-    if (cells == "").any():
-        raise InputError(f"line {(cells == '').idxmax()} has no {name}. Fill it in on every line.")
-    spellings: dict[str, str] = {}
-    for line, label in cells.drop_duplicates().items():
-        if (first := spellings.setdefault(" ".join(label.casefold().split()), label)) != label:
-            raise InputError(
-                f"line {line} has the {name} {label!r}, and an earlier line {first!r}. "
-                "Spell them alike, or set them further apart."
-            )
-    return cells.map(unescape).astype(str)
-
-
-def _numbers(cells: pd.Series, name: str, *, decimal_comma: bool) -> pd.Series:
-    text = cells.str.replace("−", "-")
-    # A comma that could be grouping thousands in every cell is not guessed at.
-    grouping = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}|[^,]*").all()
-    if decimal_comma and not grouping and not text.str.contains(".", regex=False).any():
-        text = text.str.replace(",", ".")
-    numbers = pd.to_numeric(text, errors="coerce")
-    if (bad := ~np.isfinite(numbers)).any():
-        raise InputError(
-            f"line {bad.idxmax()} has the {name} {cells[bad.idxmax()]!r}. Write a finite number, "
-            "with a decimal point and no grouping. Give a failed run the score of random play."
-        )
-    # pandas' own parser can be off in the last digit.
-    return numbers if numbers.dtype.kind == "i" and name == "step" else text.map(float)
 
 
 def _refuse_repeats(table: pd.DataFrame) -> None:
