@@ -102,6 +102,11 @@ def test_score_files_as_people_save_them(saved):
         (CLEAN.replace("2.25", "2,25"), "line 3 has 5 cells"),
         (CLEAN.replace("t,a,1", "t,a,0"), "line 3 repeats"),
         (CLEAN.replace("t,a,1", "t,A,1"), "Spell them alike"),
+        (CLEAN.replace("t,a,1", "t,a.,1"), "line 3 has the method 'a.', and an earlier line 'a'"),
+        (CLEAN.replace("t,a,1", "t,\uff41,1"), "Spell them alike"),
+        (CLEAN.replace("t,a,1", "t,a\u200b,1"), "Spell them alike"),
+        (CLEAN.replace("t,a,1", "t,\x1b[32ma,1"), "Remove its control characters"),
+        ('task,method,seed,score,note\nt,a,0,1,"x\nt,a,1,2,\n', "line 2 opens a quote"),
         (CLEAN.replace("t,a,1", ",a,1"), "line 3 has no task"),
         ("task;method;seed;score\nt;a;0;1,500\n", "line 2 has the score '1,500'"),
         ("task,method,seed,score\n", "no scores"),
@@ -109,7 +114,7 @@ def test_score_files_as_people_save_them(saved):
     ],
 )
 def test_a_bad_score_file_names_its_line(command, saved, words):
-    Path("s.csv").write_text(saved)
+    Path("s.csv").write_text(saved, "utf-8")
     status, _, errors = command("report", "s.csv")
     assert status == 2 and words in errors and not Path("runs").exists()
 
@@ -162,6 +167,7 @@ def read_columns(separator=",", **columns):
         ("\t", "score", ["-987", "−1.234"], "line 3 has the score '−1.234'"),
         (";", "score", ["987", "+1,234"], "line 3 has the score '+1,234'"),
         (";", "score", ["1.234", "2,5"], "line 3 has the score '2,5'"),
+        (";", "score", ["2,5", "1.234,5"], "line 3 has the score '1.234,5'"),
         (";", "seed", ["1", "1.000"], "line 3 has the seed '1.000'"),
     ],
 )

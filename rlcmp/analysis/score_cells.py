@@ -1,6 +1,7 @@
 """Turn a score file's columns of text, indexed by line number, into labels and numbers."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 import numpy as np
@@ -13,6 +14,8 @@ from rlcmp.tables import unescape
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 # An exponent needs its sign, or the hash 12e3 would be a number.
 _NUMERIC_SEED = re.compile(r"[+-]?\d{1,40}([.,]\d*)?([eE]\+\d\d?)?")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_INVISIBLE = re.compile(r"[\s\xad\u200b-\u200f\u2060\ufeff]")
 
 
 def labels(cells: pd.Series) -> pd.Series:
@@ -21,7 +24,11 @@ def labels(cells: pd.Series) -> pd.Series:
         raise InputError(f"line {line} has no {cells.name}. Fill it in on every line.")
     spellings: dict[str, str] = {}
     for line, label in cells.drop_duplicates().items():
-        if (first := spellings.setdefault(" ".join(label.casefold().split()), label)) != label:
+        if _CONTROL.search(label):
+            raise InputError(
+                f"line {line} has the {cells.name} {label!r}. Remove its control characters."
+            )
+        if (first := spellings.setdefault(_as_it_looks(label), label)) != label:
             raise InputError(
                 f"line {line} has the {cells.name} {label!r}, and an earlier line {first!r}. "
                 "Spell them alike, or set them further apart."
@@ -42,8 +49,8 @@ def numbers(cells: pd.Series, separator: str) -> pd.Series:
     """The scores or the steps. `separator` is the file's, which hints at its decimal mark."""
     text = cells.str.replace("−", "-")
     marked = text[text.str.contains("[.,]")]
-    points = marked.str.contains(".", regex=False)
-    if separator != "," and not points.any():
+    points = not marked.str.contains(",", regex=False).all()
+    if separator != "," and not points:
         text = text.str.replace(",", ".")
     values = pd.to_numeric(text, errors="coerce")
     if (bad := ~np.isfinite(values.astype(float))).any():
@@ -54,7 +61,7 @@ def numbers(cells: pd.Series, separator: str) -> pd.Series:
         )
     # One cell such as 0.125 or 2.5 would show what the mark means in the whole column.
     if len(marked) and (unsure := marked.str.fullmatch(_AMBIGUOUS)).all():
-        _check_decimals(cells, unsure, separator, points=bool(points.any()))
+        _check_decimals(cells, unsure, separator, points=points)
     # pandas' own parser can be off in the last digit.
     return values if values.dtype.kind == "i" and cells.name == "step" else text.map(float)
 
@@ -69,6 +76,11 @@ def _check_decimals(cells: pd.Series, unsure: pd.Series, separator: str, *, poin
     if not (points and is_score and alike):
         raise _grouping_error(cells, unsure)
     notify(f"{_first(cells, unsure)}. Points are read as decimal points, not as grouping.")
+
+
+def _as_it_looks(label: str) -> str:
+    """The same for labels that a reader would take for one."""
+    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", label)).casefold().rstrip(".")
 
 
 def _plain_seed(seed: str) -> str:

@@ -1,7 +1,10 @@
 """Read a CSV file of scores from any other tool."""
 
 import csv
-import io
+import re
+import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -39,31 +42,55 @@ def _read_cells(path: Path) -> tuple[pd.DataFrame, str]:
     """The known columns as text, indexed by line number, and the separator."""
     text = read_users_text(path, MAX_BYTES)
     separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        rows = {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}. Check its quotes.") from None
-    first = next(iter(rows), 1)
-    header = [name.strip().lower() for name in rows.pop(first, [])]
-    for name in (*_NEEDED, *_OPTIONAL):
-        if header.count(name) > 1:
-            raise InputError(f"line {first} names the column {name} twice. Remove one.")
-    if missing := [name for name in _NEEDED if name not in header]:
-        raise InputError(
-            f"line {first} has no column {missing[0]}. The first line must name the columns task, "
-            f"method, seed and score, and may name step; it has: {', '.join(header)[:200]}."
-        )
+    rows = _rows(text, separator)
+    first, header = next(rows, (1, []))
+    header = [name.strip().lower() for name in header]
+    known = _known_columns(header, first)
     width = max(place for place, name in enumerate(header) if name) + 1
-    known = {name: header.index(name) for name in (*_NEEDED, *_OPTIONAL) if name in header}
-    for line, row in rows.items():
-        if len(row) <= max(known.values()) or any(cell.strip() for cell in row[width:]):
+    last = max(known.values())
+    lines = []
+    cells: dict[str, list[str]] = {name: [] for name in known}
+    for line, row in rows:
+        if len(row) <= last or "".join(row[width:]).strip():
             raise InputError(
                 f"line {line} has {len(row)} cells, and the header {width}. "
                 f"Put quotes around any cell that holds {separator!r}."
             )
-    cells = {name: [row[place].strip() for row in rows.values()] for name, place in known.items()}
-    return pd.DataFrame(cells, index=list(rows), dtype=object), separator
+        lines.append(line)
+        for name, place in known.items():
+            cell = row[place].strip()
+            # All but the scores repeat, and one copy of each saves gigabytes on a large file.
+            cells[name].append(cell if name == "score" else sys.intern(cell))
+    return pd.DataFrame(cells, index=lines, dtype=object), separator
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with the line on which it starts."""
+    lines = chain((match[0] for match in re.finditer(r".*\n|.+", text)), ["\n"])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = end = 0
+    try:
+        for row in reader:
+            start, end = end + 1, reader.line_num
+            if "".join(row).strip():
+                yield start, row
+    except csv.Error as error:
+        raise InputError(f"line {end + 1}: {error}. Check its quotes.") from None
+    if row:  # The added blank line went into a cell, as did every line since the quote.
+        raise InputError(f"line {start} opens a quote that is never closed. Close or remove it.")
+
+
+def _known_columns(header: list[str], line: int) -> dict[str, int]:
+    """The place of each column that is read."""
+    for name in (*_NEEDED, *_OPTIONAL):
+        if header.count(name) > 1:
+            raise InputError(f"line {line} names the column {name} twice. Remove one.")
+    if missing := [name for name in _NEEDED if name not in header]:
+        raise InputError(
+            f"line {line} has no column {missing[0]}. The first line must name the columns task, "
+            f"method, seed and score, and may name step; it has: {', '.join(header)[:200]}."
+        )
+    return {name: header.index(name) for name in (*_NEEDED, *_OPTIONAL) if name in header}
 
 
 def _refuse_repeats(table: pd.DataFrame) -> None:
