@@ -157,3 +157,26 @@ def test_recommendations_survive_mixed_columns_long_floats_and_searched_models()
         and methods["average"]["learning_rate"] in rates
     )
     assert 0.01 <= methods["discounted"]["learning_rate"] <= 10
+
+
+@pytest.mark.parametrize(
+    ("steps", "openings"),
+    [
+        (
+            [100_000, 2_000, 2_000],
+            [
+                "On t, 2 of 3 runs of b stop at step 2,000, while its longest reaches 100,000. "
+                "Those early scores enter the verdict.",
+                "On t, runs used unequal steps: on average from 34,667 for b to 100,000 for a.",
+            ],
+        ),
+        ([100_000, 94_000, 93_000], ["On t, 2 of 3 runs of b stop between steps 93,000 and 94,0"]),
+        ([100_000, 100_000, 90_000], ["On t, 1 of 3 runs of b stops at step 90,000,"]),
+        ([2_000] * 3, ["On t, runs used unequal steps: on average from 2,000 for b to 100,000"]),
+        ([100_000, 99_100, 99_800], []),
+    ],
+)
+def test_runs_that_stop_early_are_pointed_out(steps, openings):
+    runs = evidence_of({("t", "a"): [1, 2, 3], ("t", "b"): [1, 2, 3]}).runs
+    notices = Findings(Evidence(runs.assign(step=[100_000] * 3 + steps), "test")).notices
+    assert len(notices) == len(openings) and all(map(str.startswith, notices, openings))

@@ -53,7 +53,11 @@ class Findings:
     @cached_property
     def notices(self) -> list[str]:
         """What may have made the comparison unfair."""
-        return verdict.budget_notices(self.budgets) + tuning.edge_notices(self.evidence)
+        return [
+            *verdict.short_run_notices(self.evidence.final),
+            *verdict.budget_notices(self.budgets),
+            *tuning.edge_notices(self.evidence),
+        ]
 
     @property
     def error_rate(self) -> str:

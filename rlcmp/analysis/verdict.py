@@ -9,6 +9,8 @@ from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.statistics import ALPHA, look_level
 
 _MOST_SEEDS = 100_000
+_SHORT = 0.95
+"""Below this share of another's steps, a run is shorter than rounding to episodes explains."""
 
 
 def number(value: float) -> str:
@@ -69,9 +71,43 @@ def budget_notices(budgets: pd.DataFrame) -> list[str]:
             notice += " A method with nothing to search has 0." * (0 in by_count.groups)
             tasks.setdefault(notice, []).append(str(task))
         steps = rows["steps_per_run"]
-        if steps.min() < 0.95 * steps.max():
-            notice = f"runs used unequal steps: from {steps.min():,} to {steps.max():,}."
+        if steps.min() < _SHORT * steps.max():
+            least, most = (
+                f"{count:,} for {_join(list(rows['method'][steps == count]))}"
+                for count in (steps.min(), steps.max())
+            )
+            notice = f"runs used unequal steps: on average from {least} to {most}."
             tasks.setdefault(notice, []).append(str(task))
+    return _on_tasks(tasks)
+
+
+def short_run_notices(final: pd.DataFrame) -> list[str]:
+    """Sentences on the `final` runs that stop well before the longest run of their method."""
+    steps = final.groupby(["task", "method"], sort=False)["step"]
+    runs = final.assign(longest=steps.transform("max"), seeds=steps.transform("size"))
+    short = runs[runs["step"] < _SHORT * runs["longest"]]
+    groups: Any = short.groupby(["task", "method", "seeds", "longest"], sort=False)["step"]
+    tasks: dict[str, list[str]] = {}
+    for (task, method, seeds, longest), count, *ends in groups.agg(
+        ["size", "min", "max"]
+    ).itertuples():
+        first, last = map(_step, ends)
+        where = f"at step {first}" if first == last else f"between steps {first} and {last}"
+        notice = (
+            f"{count} of {seeds} runs of {method} stop{'s' * (count == 1)} {where}, while its "
+            f"longest reaches {_step(longest)}. Those early scores enter the verdict. For a fair "
+            "one, compare all runs at the same step."
+        )
+        tasks.setdefault(notice, []).append(task)
+    return _on_tasks(tasks)
+
+
+def _step(step: float) -> str:
+    return f"{step:,.12g}"
+
+
+def _on_tasks(tasks: dict[str, list[str]]) -> list[str]:
+    """Each notice once, with the tasks that it holds for."""
     return [f"On {_join(labels)}, {notice}" for notice, labels in tasks.items()]
 
 
