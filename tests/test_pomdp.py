@@ -83,6 +83,14 @@ def test_a_colon_may_stand_before_the_value():
     assert parse_pomdp(HEAD + BODY + "R: * : * : * : * : 7").rewards.max() == 7
 
 
+@pytest.mark.parametrize(
+    ("word", "reward"), [("reward", 7), ("rewards", 7), ("cost", -7), ("Costs", -7)]
+)
+def test_values_may_be_plural(word, reward):
+    text = HEAD.replace("reward", word) + BODY + "R: * : * : * : * 7"
+    assert parse_pomdp(text).rewards.item() == reward
+
+
 def test_a_certain_entry_replaces_the_row_that_every_state_was_given():
     parsed = parse_pomdp(HEAD + BODY + "T: * : *\n1 0 0\nT: * : b : c 1")
     assert parsed.transitions.tolist() == [[[1, 0, 0], [0, 0, 1], [1, 0, 0]]] * 2

@@ -126,10 +126,12 @@ def _check_size(shape: list[int], statement: Statement, what: str) -> None:
 
 
 def _sign(statement: Statement | None) -> int:
-    words = ["reward"] if statement is None else [word.lower() for word in statement.words]
-    if statement is not None and words not in (["reward"], ["cost"]):
+    if statement is None:
+        return 1
+    word = " ".join(statement.words).lower().removesuffix("s")
+    if word not in ("reward", "cost"):
         raise statement.error("values takes reward or cost.")
-    return 1 if words == ["reward"] else -1
+    return 1 if word == "reward" else -1
 
 
 def _start(statement: Statement | None, states: _Axis) -> np.ndarray:
