@@ -10,11 +10,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import folder_contents, small_config
+from helpers import evidence_of, folder_contents, small_config
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import rlcmp
+from rlcmp import limits
+from rlcmp.analysis import report, score_figures
+from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
 from rlcmp.tables import read_csv, write_csv
 
@@ -216,3 +220,47 @@ def test_a_whole_number_is_one_seed_however_it_is_written(written, seeds):
 def test_a_seed_cannot_count_twice_under_two_spellings():
     with pytest.raises(rlcmp.InputError, match="line 3 repeats"):
         read_columns(seed=["0", "0.0"])
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"method": range(5_000)}, "12,497,500 comparisons, and the limit is 250,000. Compare"),
+        ({"task": range(1_001)}, "1,001 tasks, and the limit is 1,000"),
+        ({"method": range(1_001), "task": np.arange(1_001) // 2}, "1,001 methods, and the limit"),
+        ({"method": [*range(500), *[0] * 200]}, "124,750 comparisons allow 200 seeds, not 201"),
+        ({"method": np.repeat(range(64), range(1, 65))}, "64 different numbers of seeds"),
+    ],
+)
+def test_a_file_with_too_much_to_compare_is_refused(columns, words):
+    with pytest.raises(rlcmp.InputError, match=words):
+        read_columns(**columns)
+
+
+def test_the_limit_counts_the_pairs_on_every_task():
+    limits.check_comparisons([707, 29, 7, 2, 2, 1], seeds=100)  # 249,571 + 406 + 21 + 1 + 1
+    with pytest.raises(rlcmp.InputError, match="250,001 comparisons"):
+        limits.check_comparisons(iter([707, 29, 7, 2, 2, 2]))
+    code = "import sys, rlcmp.limits; assert not {'jax', 'pandas'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_page_with_many_methods_shows_fewer_panels_and_pairs(monkeypatch):
+    monkeypatch.setattr(score_figures, "_MAX_CURVES", 8)
+    monkeypatch.setattr(report, "_PAGE_PAIRS", 15)
+    findings = Findings(evidence_of({(task, x): [0, 1] for task in "tuv" for x in "abcd"}))
+    report.write_report(findings, Path())
+    page = Path("report.html").read_text("utf-8")
+    assert "the first 2 of the tasks" in page and page.count("The first 5 of 6 rows") == 3
+    assert len(score_figures.final_scores(findings).axes) == 2
+    assert len(read_csv(Path("comparisons.csv"))) == 18
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_a_long_curve_is_thinned_between_its_ends(shift):
+    steps = np.concatenate([np.arange(5_000.0), np.arange(5_000.0) + shift])
+    runs = pd.DataFrame({"seed": np.repeat([0, 1], 5_000), "step": steps, "score": 2 * steps})
+    score_figures.draw_curve(panel := Figure().add_subplot(), runs[::-1], {"color": "black"})
+    x, y = panel.lines[0].get_data()
+    assert (len(x), x[0], x[-1]) == (500, shift, 4_999) and y == pytest.approx(2 * x)

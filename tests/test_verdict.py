@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, evidence_of, small_config
 
 import rlcmp
-from rlcmp.analysis import tuning
+from rlcmp.analysis import comparisons, tuning
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.report import verdict_text
@@ -180,3 +180,11 @@ def test_runs_that_stop_early_are_pointed_out(steps, openings):
     runs = evidence_of({("t", "a"): [1, 2, 3], ("t", "b"): [1, 2, 3]}).runs
     notices = Findings(Evidence(runs.assign(step=[100_000] * 3 + steps), "test")).notices
     assert len(notices) == len(openings) and all(map(str.startswith, notices, openings))
+
+
+def test_comparing_in_chunks_changes_nothing(monkeypatch):
+    random = np.random.default_rng(0)
+    evidence = evidence_of({("t", f"m{x}"): random.normal(x, size=9 + x % 2) for x in range(6)})
+    whole = comparisons.compare(evidence)
+    monkeypatch.setattr(comparisons, "_CHUNK_SCORES", 40)
+    pd.testing.assert_frame_equal(comparisons.compare(evidence), whole)

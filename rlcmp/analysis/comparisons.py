@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ COLUMNS = (
     "turns_on_diverged",
 )
 Samples = dict[tuple[str, str], np.ndarray]
+_CHUNK_SCORES = 2_000_000
 
 
 def summarise(evidence: Evidence) -> pd.DataFrame:
@@ -89,8 +91,10 @@ def _decide(pairs: list[Any], samples: Samples, level: float) -> pd.DataFrame:
     return table.assign(level=level, winner=ahead.where(table["p_adjusted"] <= level))
 
 
-def _by_size(pairs: list[Any], samples: Samples) -> list[tuple[list[int], np.ndarray, np.ndarray]]:
-    """The rows of the pairs that have the same numbers of seeds, and their samples, stacked."""
+def _by_size(
+    pairs: list[Any], samples: Samples
+) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """The rows of pairs that have the same numbers of seeds, and their samples, in chunks."""
     groups = defaultdict(list)
     for row, (task, a, b) in enumerate(pairs):
         groups[len(samples[task, a]), len(samples[task, b])].append(row)
@@ -98,4 +102,8 @@ def _by_size(pairs: list[Any], samples: Samples) -> list[tuple[list[int], np.nda
     def stack(rows: list[int], side: int) -> np.ndarray:
         return np.stack([samples[pairs[row][0], pairs[row][side]] for row in rows])
 
-    return [(rows, stack(rows, 1), stack(rows, 2)) for rows in groups.values()]
+    for sizes, rows in groups.items():
+        length = max(_CHUNK_SCORES // sum(sizes), 1)
+        for first in range(0, len(rows), length):
+            chunk = rows[first : first + length]
+            yield chunk, stack(chunk, 1), stack(chunk, 2)

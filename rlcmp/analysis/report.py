@@ -16,6 +16,7 @@ from rlcmp.tables import write_csv
 
 _SHOWN_ROWS = 60
 _SHOWN_NOTICES = 5
+_PAGE_PAIRS = 20_000
 
 
 def write_report(findings: Findings, folder: Path) -> None:
@@ -85,5 +86,10 @@ def _render(template: str, findings: Findings, images: dict[str, str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"formats": table_formats, "max_panels": score_figures.MAX_PANELS}
+    environment.globals |= {
+        "formats": table_formats,
+        "max_panels": score_figures.MAX_PANELS,
+        "task_panels": score_figures.task_panels(findings.evidence),
+        "pairs_per_task": _PAGE_PAIRS // len(findings.evidence.tasks),
+    }
     return environment.get_template(template).render(findings=findings, images=images)

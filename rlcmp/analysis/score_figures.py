@@ -14,12 +14,18 @@ from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.statistics import mean_interval
 
 MAX_PANELS = 30
-_CURVE_POINTS = 200
+_MAX_CURVES = 1_000
+_MAX_POINTS = 500
 _MAX_DOTS = 100
 
 
 def method_styles(evidence: Evidence) -> dict[str, dict[str, Any]]:
     return {method: plotting.line_style(index) for index, method in enumerate(evidence.methods)}
+
+
+def task_panels(evidence: Evidence) -> int:
+    """How many tasks a figure has room for, with every method in each panel."""
+    return int(np.clip(_MAX_CURVES // len(evidence.methods), 1, MAX_PANELS))
 
 
 def draw_curve(panel: Axes, runs: pd.DataFrame, style: dict[str, Any], by: str = "seed") -> None:
@@ -43,7 +49,7 @@ def draw_ceiling(draw_line: Any, evidence: Evidence, task: str) -> dict[str, dic
 
 
 def learning_curves(evidence: Evidence) -> Figure:
-    tasks, styles = evidence.tasks[:MAX_PANELS], method_styles(evidence)
+    tasks, styles = evidence.tasks[: task_panels(evidence)], method_styles(evidence)
     figure, axes = plotting.panels(tasks)
     final, legend = evidence.runs[evidence.runs["phase"] == "final"], dict(styles)
     for panel, task in zip(axes, tasks, strict=True):
@@ -58,7 +64,7 @@ def learning_curves(evidence: Evidence) -> Figure:
 
 def final_scores(findings: Findings) -> Figure:
     evidence, summary = findings.evidence, findings.summary
-    tasks, methods = evidence.tasks[:MAX_PANELS], evidence.methods
+    tasks, methods = evidence.tasks[: task_panels(evidence)], evidence.methods
     figure, axes = plotting.panels(tasks, height=0.9 + 0.24 * len(methods))
     for panel, task in zip(axes, tasks, strict=True):
         runs = evidence.final[evidence.final["task"] == task].groupby("method").head(_MAX_DOTS)
@@ -108,9 +114,13 @@ def _aligned(runs: pd.DataFrame, by: str) -> tuple[np.ndarray, np.ndarray]:
     """Steps [points] and scores [runs, points]; interpolated if the runs' steps differ."""
     steps = np.sort(runs["step"].unique())
     if len(steps) * runs[by].nunique() == len(runs):
-        return steps, runs.pivot(index=by, columns="step", values="score").to_numpy()
-    each = [run.sort_values("step") for _, run in runs.groupby(by)]
-    end = min(run["step"].iloc[-1] for run in each)
-    start = min(max(run["step"].iloc[0] for run in each), end)
-    steps = np.linspace(start, end, min(max(map(len, each)), _CURVE_POINTS))
-    return steps, np.array([np.interp(steps, run["step"], run["score"]) for run in each])
+        scores = runs.pivot(index=by, columns="step", values="score").to_numpy()
+        shown = np.linspace(0, len(steps) - 1, min(len(steps), _MAX_POINTS)).round().astype(int)
+        return steps[shown], scores[:, shown]
+    ordered = runs.sort_values("step")
+    points = ordered[["step", "score"]].to_numpy(float)
+    each = [points[rows] for rows in ordered.groupby(by).indices.values()]
+    end = min(run[-1, 0] for run in each)
+    start = min(max(run[0, 0] for run in each), end)
+    steps = np.linspace(start, end, min(max(map(len, each)), _MAX_POINTS))
+    return steps, np.array([np.interp(steps, *run.T) for run in each])

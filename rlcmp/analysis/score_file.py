@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from rlcmp import limits
 from rlcmp.analysis import score_cells
 from rlcmp.errors import InputError, located
 from rlcmp.files import read_users_text
@@ -33,6 +34,7 @@ def read_scores(path: Path) -> pd.DataFrame:
         for name in table.columns.intersection(["score", "step"]):
             table[name] = score_cells.numbers(table[name], separator)
         _refuse_repeats(table)
+        _refuse_too_many(table)
     step = table.get("step", 0)
     table = table.assign(phase="final", trial=0, step=step, diverged=False)
     return table[list(RUN_COLUMNS)]
@@ -100,3 +102,18 @@ def _refuse_repeats(table: pd.DataFrame) -> None:
             f"line {repeated.idxmax()} repeats the {', '.join(keys)} of an earlier line. "
             "Give each run its own seed, and each of its evaluations its own step."
         )
+
+
+def _refuse_too_many(table: pd.DataFrame) -> None:
+    seeds = table.groupby(["task", "method"])["seed"].nunique()
+    limits.check_comparisons(seeds.groupby("task").size(), seeds.max())
+    limits.check_seed_counts(seeds)
+    for name, count, most in (
+        ("tasks", table["task"].nunique(), limits.MAX_LABELS),
+        ("methods", table["method"].nunique(), limits.MAX_LABELS),
+        ("runs", seeds.sum(), limits.MAX_RUNS),
+    ):
+        if count > most:
+            raise InputError(
+                f"there are {count:,} {name}, and the limit is {most:,}. Split the file."
+            )

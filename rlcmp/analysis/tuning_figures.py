@@ -7,14 +7,15 @@ from matplotlib.figure import Figure
 
 from rlcmp.analysis import plotting, tuning
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.analysis.score_figures import MAX_PANELS, method_styles
+from rlcmp.analysis.score_figures import MAX_PANELS, method_styles, task_panels
 from rlcmp.search import RANGES, Search
 
 _MAX_DOTS = 1_500
 
 
 def tuning_budget(evidence: Evidence) -> Figure:
-    tasks, styles = list(evidence.tuning["task"].unique())[:MAX_PANELS], method_styles(evidence)
+    tasks = list(evidence.tuning["task"].unique())[: task_panels(evidence)]
+    styles = method_styles(evidence)
     figure, axes = plotting.panels(tasks)
     for panel, task in zip(axes, tasks, strict=True):
         on_task = evidence.tuning[evidence.tuning["task"] == task]
