@@ -1,15 +1,21 @@
 import itertools
+import tracemalloc
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import rlcmp
 from rlcmp.exact.finite import exact_scores
 from rlcmp.exact.policy_search import table_policy
+from rlcmp.exact.solvers import known_solution
+from rlcmp.numerics.sampling import Categorical
+from rlcmp.tasks import pomdp_tables
 from rlcmp.tasks.pomdp_format import parse_pomdp
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -49,18 +55,35 @@ def example(name, **options):
     return rlcmp.make_task("pomdp", file=ROOT / "configs" / f"{name}.pomdp", **options)
 
 
+def dense(table):
+    return table.toarray() if sparse.issparse(table) else table
+
+
+def trajectories(task, steps=40, copies=32):
+    """Under random actions, with the same keys for every task."""
+
+    def play(key):
+        def advance(state, key):
+            step = task.step(state, jax.random.randint(key, (), 0, task.actions), key)
+            return step.state, (*step.state, step.reward, step.terminated)
+
+        return jax.lax.scan(advance, task.reset(key), jax.random.split(key, steps))[1]
+
+    return np.array(jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(0), copies)))
+
+
 def test_every_form_on_worked_numbers():
     arrays = parse_pomdp(EVERYTHING)
     assert arrays.start.tolist() == [0.5, 0.25, 0.25]
-    assert arrays.transitions.tolist() == [
+    assert arrays.transitions.toarray().tolist() == [
         [[0, 1, 0], [0, 0, 1], [0.333] * 3],
         [[0.5, 0.25, 0.25], [0, 0, 1], [1, 0, 0]],
     ]
-    assert arrays.emissions.tolist() == [[[1, 0]] * 3, [[0.5, 0.5], [0.5, 0.5], [0, 1]]]
+    assert arrays.emissions.toarray().tolist() == [[[1, 0]] * 3, [[0.5, 0.5], [0.5, 0.5], [0, 1]]]
     costs = np.ones((2, 3, 3, 2))
     costs[0, 0, 1], costs[1, 2] = [2, 3], [[1, -7], [3, 4], [5, 6]]
     np.testing.assert_array_equal(arrays.rewards, -costs)
-    np.testing.assert_allclose(rlcmp.FiniteTask(*arrays).transitions[0, 2], 1 / 3)
+    np.testing.assert_allclose(rlcmp.FiniteTask(*arrays).transitions.toarray()[0, 2], 1 / 3)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +116,7 @@ def test_values_may_be_plural(word, reward):
 
 def test_a_certain_entry_replaces_the_row_that_every_state_was_given():
     parsed = parse_pomdp(HEAD + BODY + "T: * : *\n1 0 0\nT: * : b : c 1")
-    assert parsed.transitions.tolist() == [[[1, 0, 0], [0, 0, 1], [1, 0, 0]]] * 2
+    assert parsed.transitions.toarray().tolist() == [[[1, 0, 0], [0, 0, 1], [1, 0, 0]]] * 2
 
 
 @pytest.mark.parametrize(
@@ -113,10 +136,18 @@ def test_a_certain_entry_replaces_the_row_that_every_state_was_given():
         (HEAD + "start: 0.5 0.1 0.1\n" + BODY, "line 6: start sums to 0.7"),
         (HEAD.replace("actions", "action") + BODY, "no line `actions:`"),
         (HEAD.replace("a b c", "a b a") + BODY, "line 3: 'a' cannot be a name, or is one twice"),
-        ("actions: 9\nstates: 1000000000", "line 2: the transitions would take 9,000,000,000,000,"),
+        ("actions: 9\nstates: 1000000000", "line 2: the transitions would take 9,000,000,000 rows"),
+        ("actions: 9\nstates: 9\nobservations: 1000000000", "line 3: the limit is 20,000,000 obs"),
         (
-            "actions: 9\nstates: 900\nobservations: 900\nT:* identity\nO:* uniform\nR: 0:0:0:0 1",
-            "line 6: the rewards",
+            "actions: 2\nstates: 100000\nT: 0 identity\nT: 1 uniform",
+            "line 4: the rows of T would take 10,000,100,000 cells, and the limit is 20,000,000. "
+            "Give each row fewer",
+        ),
+        (
+            "actions: 9\nstates: 900\nobservations: 900\nT:* identity\nT:0 uniform\nO:*:*:0 1\n"
+            "O:0 uniform\nR: 0:0:0:* 1\nR: 0:0:0:0 1",
+            "line 9: the rewards would take 729,007,200 cells, and the limit is 20,000,000. "
+            "Write * for the observation",
         ),
         ("hello", "line 1: expected a line like"),
     ],
@@ -144,7 +175,170 @@ def test_entries_rows_and_matrices_mean_the_same(seed):
                 f"{' '.join(map(str, np.ravel(array[where])))}"
             )
     for parsed, expected in zip(parse_pomdp("\n".join(lines)), arrays.values(), strict=False):
-        np.testing.assert_array_equal(parsed, expected)
+        np.testing.assert_array_equal(dense(parsed), expected)
+
+
+def random_file(seed):
+    """A text with wildcards and overrides, and its lines as (letter, indices, values)."""
+    random = np.random.default_rng(seed)
+    actions, states, seen = random.integers(1, [4, 5, 4]).tolist()
+    shapes = {"T": (actions, states, states), "O": (actions, states, seen)}
+    shapes["R"] = (*shapes["T"], seen)
+    start = random.multinomial(4, np.ones(states) / states) / 4
+    text = [f"actions: {actions} states: {states} observations: {seen} start:", *map(str, start)]
+    lines = []
+
+    def write(letter, where, values, word=None):
+        lines.append((letter, where, values))
+        indices = " : ".join("*" if x == slice(None) else str(x) for x in where)
+        text.append(f"\n{letter}: {indices} {word or ' '.join(map(str, np.ravel(values)))}")
+
+    def indices(sides):
+        return tuple(slice(None) if random.random() < 0.4 else random.integers(x) for x in sides)
+
+    for letter in ["T", "O", *random.choice(list("TORR"), random.integers(12))]:
+        shape, form = shapes[letter], random.integers(8)
+        where = indices(shape[: len(shape) - random.integers(1, 3)])
+        if len(lines) < 2 and random.random() < 0.95:
+            where, form = (slice(None),), random.integers(4)
+        rest, width = shape[len(where) :], shape[-1]
+        if letter == "R":
+            where = indices(shape[: random.choice([2, 3, 4, 4, 4])])
+            write(letter, where, random.integers(-2, 3, shape[len(where) :]))
+        elif form == 0:
+            write(letter, where, 1 / width, "uniform")
+        elif form == 1 and rest == (width, width):
+            write(letter, where, np.eye(width), "identity")
+        elif form == 2 and letter == "T":
+            write(letter, where, start, "reset")
+        elif form < 5:
+            write(letter, where, random.multinomial(4, np.ones(width) / width, rest[:-1]) / 4)
+        elif form < 7:
+            row = indices(shape[:2])
+            write(letter, (*row, slice(None)), 0)
+            columns = random.permutation(width)[: random.integers(1, 3)]
+            for column in columns:
+                write(letter, (*row, column), 1 / len(columns))
+        else:
+            write(letter, indices(shape), random.choice([0, 0.5, 1, 1, 1]))
+    return " ".join(text), shapes, lines
+
+
+def dense_reference(shape, lines, are_probabilities):
+    table, general, certain = np.zeros(shape), np.zeros(shape, bool), np.zeros(shape[:2], bool)
+    for where, values in lines:
+        table[where] = values
+        general[where] = len(where) == 1 or where[1] == slice(None)
+        certain[where[:2]] = (
+            len(where) == 3 and slice(None) not in where[1:] and np.all(values == 1)
+        )
+    if are_probabilities and (table.sum(-1) > 1.01).any():
+        table[general & certain[..., None]] = 0
+    return table
+
+
+@settings(max_examples=400, derandomize=True)
+@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 1000]))
+def test_the_sparse_reader_agrees_with_a_dense_one(seed, small_cells):
+    text, shapes, lines = random_file(seed)
+    moves, shown, rewards = (
+        dense_reference(shape, [x[1:] for x in lines if x[0] == letter], letter != "R")
+        for letter, shape in shapes.items()
+    )
+    for letter, table in {"T": moves, "O": shown}.items():
+        for action, state in np.argwhere(np.abs(table.sum(-1) - 1) > 0.01):
+            with pytest.raises(rlcmp.InputError, match=f"the row `{letter}: {action} : {state}`"):
+                parse_pomdp(text)
+            return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pomdp_tables, "_SMALL_CELLS", small_cells)
+        task = rlcmp.FiniteTask(*(parsed := parse_pomdp(text)), horizon=5)
+    np.testing.assert_array_equal(parsed.transitions.toarray(), moves)
+    np.testing.assert_array_equal(parsed.emissions.toarray(), shown)
+    chances = moves[..., None] * shown[:, None]
+    np.testing.assert_array_equal(dense(task.rewards) * chances, rewards * chances)
+    np.testing.assert_allclose(task.expected_rewards, (rewards * chances).sum((2, 3)), atol=1e-12)
+
+
+@pytest.mark.parametrize("horizon", [None, 9])
+@pytest.mark.parametrize("sides", [(2, 12, 12, 3), (2, 12, 12), (1, 1, 12, 3)])
+def test_sparse_arrays_play_as_dense_ones(sides, horizon, capsys):
+    random = np.random.default_rng(0)
+    moves = random.multinomial(7, np.ones(12) / 12, (2, 12)) / 7.01
+    moves[:, 11], shown = np.eye(12)[11], random.multinomial(3, np.ones(3) / 3, (2, 12)) / 3
+    rewards = random.integers(-3, 1, sides)
+    rewards[:, :, 11] = 2
+    arrays = moves, rewards, shown
+    whole = rlcmp.FiniteTask(*arrays, horizon=horizon)
+    thin = rlcmp.FiniteTask(*map(sparse.coo_array, arrays), horizon=horizon)
+    assert capsys.readouterr().err.count("lead back") == 2 * (horizon is None)
+    for name in ("transitions", "rewards", "emissions"):
+        np.testing.assert_array_equal(getattr(thin, name).toarray(), getattr(whole, name))
+    np.testing.assert_array_equal(trajectories(thin), trajectories(whole))
+
+
+def test_a_draw_is_the_outcome_whose_share_holds_the_word():
+    rows = np.array([[0, 0, 8, 0, 0, 0], [1, 0, 2, 1, 3, 1], [0, 4, 0, 0, 0, 4]])
+    draw = jax.vmap(Categorical(sparse.csr_array(rows / 8)).draw, (None, 0))
+    eighths = np.arange(8, dtype=np.uint32) << 29
+    for row, shares in enumerate(rows):
+        for words in (eighths, eighths + (2**29 - 1)):
+            assert draw(row, words).tolist() == np.repeat(range(6), shares).tolist()
+
+
+def corridor(states, actions, observed, extra=""):
+    """Action 0 earns 1 and moves on by 1,000 states, up to the last. The others stay."""
+    end, any_observation = states - 1, " : *" * observed
+    lines = [f"states: {states} actions: {actions} start: 0", "observations: 2" * observed]
+    lines += ["T: * : * : * 0", "T: * identity", "O: * uniform" * observed]
+    for state in range(end):
+        following = min(state + 1000, end)
+        lines += [f"T: 0 : {state} : * 0", f"T: 0 : {state} : {following} 1"]
+        lines += [f"R: 0 : {state} : {following}{any_observation} 1"]
+    Path("large.pomdp").write_text("\n".join([*lines, extra]))
+    return "large.pomdp"
+
+
+@pytest.mark.parametrize("observed", [False, True])
+def test_a_large_sparse_file_costs_only_its_entries(observed):
+    file = corridor(12_545, 13, observed)
+    tracemalloc.start()
+    task = rlcmp.make_task("pomdp", file=file, horizon=20)
+    solution, peak = known_solution(task), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200e6  # Dense transitions would take 16e9 bytes.
+    assert (task.transitions.nnz, task.rewards.nnz) == (13 * 12_545, 12_544)
+    assert (solution.bound, solution.score) == (13, None if observed else 13)
+    assert rlcmp.score(task, lambda observation: 0, 200, 2) == 13
+
+
+@pytest.mark.parametrize(
+    ("extra", "note", "score"),
+    [
+        ("", "lead back to the start", 13 / 14),
+        ("R: 1 : 7 : 7 1", "lead back to the start", 13 / 14),  # Out of reach.
+        ("R: 1 : 1000 : 1000 1", "stays there", 13 / 1400),
+        ("T: 1 : 0 : * 0 T: 1 : 0 : 1 1 T: 0 : 1 : * 0 T: 0 : 1 : 0 1", "lead back", 13 / 14),
+    ],
+    ids=["plain", "unreachable loop", "paying loop", "loop that pays nothing"],
+)
+def test_a_large_continuing_file_restarts_only_if_no_loop_pays(extra, note, score, capsys):
+    task = rlcmp.make_task("pomdp", file=corridor(12_545, 2, False, extra))
+    assert note in capsys.readouterr().err
+    assert "too many states" in known_solution(task).how
+    state, rewards = task.reset(key := jax.random.key(0)), []
+    step = jax.jit(task.step)
+    for _ in range(1400):
+        state, reward, *_ = step(state, 0, key)
+        rewards.append(reward)
+    assert np.mean(rewards) == pytest.approx(score)
+
+
+def test_an_end_that_random_play_never_finds_is_left_alone(capsys):
+    back, on = np.eye(120)[[0] * 119 + [119]], np.eye(120)[[*range(1, 120), 119]]
+    task = rlcmp.FiniteTask([back, on], [np.eye(120)[119]] * 2, start=np.eye(120)[0])
+    assert not capsys.readouterr().err
+    assert rlcmp.solve(task).score == pytest.approx(1)
 
 
 JUNK = [

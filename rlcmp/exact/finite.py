@@ -1,29 +1,31 @@
 """The fully observed optimum of a finite task, and its best deterministic memoryless policy."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from rlcmp.exact.policy_search import MEMORYLESS, table_policy
 from rlcmp.exact.solution import Solution
-from rlcmp.numerics.chains import chain_gains, optimal_gains
+from rlcmp.numerics.chains import chain_gains, mixed_chain, optimal_gains
 from rlcmp.tasks.finite import FiniteTask
 
 MAX_WORK, QUICK_WORK = 2e11, 2e9
 """Roughly, multiplications."""
 _CHUNK_CELLS = 2_000_000
+_OVERHEAD = 10_000
+"""The least work in a step of backward induction, or for a row of the linear program."""
 
 
 def solve_finite(task: FiniteTask, quick: bool) -> Solution:
-    budget, (actions, states, _) = QUICK_WORK if quick else MAX_WORK, task.transitions.shape
-    if actions * states**2 * (task.horizon or states / 10) > budget:
-        return Solution("there are too many states to solve")
+    budget = QUICK_WORK if quick else MAX_WORK
+    if _work(task) > budget:
+        return Solution("there are too many states or steps to solve")
     bound, by_state = _fully_observed(task)
     tables, how = _candidates(task, by_state, budget)
     if tables is None:
         return Solution(f"{how}; the bound is the fully observed optimum", bound=bound)
-    chunks = np.array_split(tables, math.ceil(len(tables) * (states * actions) ** 2 / _CHUNK_CELLS))
-    scores = np.concatenate([exact_scores(task, chunk) for chunk in chunks if len(chunk)])
+    scores = exact_scores(task, tables)
     score, policy = float(scores.max()), table_policy(task.observations, tables[scores.argmax()])
     if score >= bound - 1e-7 * np.abs(task.expected_rewards).max():
         return Solution(how, score, score, "all", policy)
@@ -33,17 +35,35 @@ def solve_finite(task: FiniteTask, quick: bool) -> Solution:
 
 def exact_scores(task: FiniteTask, tables: np.ndarray) -> np.ndarray:
     """The score of each of `tables` [policies, observations], from its Markov chain."""
-    chosen = tables[:, None, :] == np.arange(task.actions)[:, None]
-    first = task.start * (chosen @ task.first_emissions.T)
-    if task.first_emissions.shape == task.emissions.shape[1:]:
+    chunks = math.ceil(len(tables) * task.expected_rewards.size**2 / _CHUNK_CELLS)
+    return np.concatenate(
+        [_scores(task, x) for x in np.array_split(tables, min(chunks, len(tables)))]
+    )
+
+
+def _work(task: FiniteTask) -> float:
+    """For the fully observed optimum."""
+    actions, states, _ = task.transitions.shape
+    if task.horizon is None:
+        return actions * states * max(states**2 / 10, _OVERHEAD)
+    return task.horizon * max(task.transition_rows.nnz + 2 * actions * states, _OVERHEAD)
+
+
+def _scores(task: FiniteTask, tables: np.ndarray) -> np.ndarray:
+    actions, states, observations = task.emissions.shape
+    chosen = (tables[:, None, :] == np.arange(actions)[:, None]).reshape(-1, tables.shape[1])
+    acts = (chosen @ task.first_emissions.T).reshape(-1, actions, states)
+    if task.observations.size == observations:
         # What is seen depends on the state alone, so a chain over states is enough.
-        acts = chosen @ task.first_emissions.T
+        if len(tables) == 1 and task.horizon is not None and _work(task) < states**3:
+            return np.array([_backward_induction(task, lambda q: (acts[0] * q).sum(0))[0]])
         start, pay = task.start, (acts * task.expected_rewards).sum(1)
-        moves = np.einsum("pas,ast->pst", acts, task.transitions)
+        moves = mixed_chain(task.transition_rows, acts).toarray().reshape(-1, states, states)
     else:
-        start, pay = first.reshape(len(tables), -1), task.expected_rewards.ravel()
-        acts = np.einsum("ato,pbo->pabt", task.emissions, chosen[..., :-1])
-        moves = np.einsum("ast,pabt->pasbt", task.transitions, acts).reshape(-1, len(pay), len(pay))
+        start, pay = (task.start * acts).reshape(len(tables), -1), task.expected_rewards.ravel()
+        acts = (chosen[:, :-1] @ task.emission_rows.T).reshape(-1, actions, actions, states)
+        transitions = task.transition_rows.toarray().reshape(actions, states, states)
+        moves = np.einsum("ast,pbat->pasbt", transitions, acts).reshape(-1, len(pay), len(pay))
     values = chain_gains(moves, pay) if task.horizon is None else _returns(moves, pay, task.horizon)
     return (start * values).sum(-1)
 
@@ -61,12 +81,20 @@ def _returns(moves: np.ndarray, pay: np.ndarray, horizon: int) -> np.ndarray:
 def _fully_observed(task: FiniteTask) -> tuple[float, np.ndarray]:
     """The optimum for one who sees the state (and the time), and its first action in each state."""
     if task.horizon is None:
-        gains, policy = optimal_gains(task.transitions, task.expected_rewards)
+        gains, policy = optimal_gains(task.transition_rows, task.expected_rewards)
         return float(task.start @ gains), policy
-    options = np.zeros_like(task.expected_rewards)
-    for _ in range(task.horizon):
-        options = task.expected_rewards + task.transitions @ options.max(0)
-    return float(task.start @ options.max(0)), options.argmax(0)
+    bound, q_values = _backward_induction(task, lambda q: q.max(0))
+    return bound, q_values.argmax(0)
+
+
+def _backward_induction(
+    task: FiniteTask, state_values: Callable[[np.ndarray], np.ndarray]
+) -> tuple[float, np.ndarray]:
+    """The mean return and the first step's action values [actions, states], given how to act."""
+    pay, q_values = task.expected_rewards, np.zeros_like(task.expected_rewards)
+    for _ in range(task.horizon or 0):
+        q_values = pay + (task.transition_rows @ state_values(q_values)).reshape(pay.shape)
+    return float(task.start @ state_values(q_values)), q_values
 
 
 def _candidates(
@@ -74,8 +102,10 @@ def _candidates(
 ) -> tuple[np.ndarray | None, str]:
     """The tables of actions worth scoring, and how they were chosen."""
     rows, states = task.observations.size, len(task.start)
-    shows_state = rows == task.emissions.shape[2] and ((task.first_emissions > 0).sum(0) <= 1).all()
-    guided = by_state[task.first_emissions.argmax(0)][None]
+    seen = task.first_emissions.tocoo()
+    shows_state = rows == task.emissions.shape[2] and np.bincount(seen.col).max() == 1
+    guided = np.full((1, rows), by_state[0])
+    guided[0, seen.col] = by_state[seen.row]
     if shows_state and task.horizon is None:
         return guided, "linear programming"
     side = states if rows == task.emissions.shape[2] else states * task.actions

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rlcmp.numerics import noise
+from rlcmp.numerics.chains import Sparse
 from rlcmp.numerics.fusion import settle
 
 _THIRD = 21
@@ -62,17 +63,35 @@ class AliasTable:
 
 
 class Categorical:
-    """Distributions over a few outcomes each, of which there may be any number."""
+    """Distributions over any number of outcomes, at a cost for those that can happen."""
 
-    def __init__(self, probabilities: np.ndarray) -> None:
-        """`probabilities` is [..., outcomes]; its rows are numbered in order."""
-        rows = probabilities.reshape(-1, probabilities.shape[-1])
-        # Only outcomes that can happen are kept, so a sparse row costs little.
-        order = np.argsort(rows == 0, axis=1, kind="stable")[:, : np.count_nonzero(rows, 1).max()]
-        chances = np.take_along_axis(rows, order, 1)
-        limits = np.minimum(np.round(chances.cumsum(1) * 2**31), 2**31)
-        self._outcomes, self._limits = order.astype(np.int32), limits[:, :-1].astype(np.uint32)
+    def __init__(self, probabilities: Sparse) -> None:
+        """`probabilities` is a CSR array [distributions, outcomes], sorted and with no zeros."""
+        bounds, widths = probabilities.indptr, np.diff(probabilities.indptr)
+        self._bounds, self._depth = bounds.astype(np.int32), int(widths.max() - 1).bit_length()
+        self._outcomes = probabilities.indices.astype(np.int32)
+        self._limits = np.empty(probabilities.nnz, np.uint32)
+        # One running sum over all rows would lose the low bits of the later ones.
+        for width in np.unique(widths):
+            entries = bounds[:-1][widths == width, None] + np.arange(width)
+            self._limits[entries] = np.round(probabilities.data[entries].cumsum(1) * 2**31)
 
     def draw(self, row: Array, word: Array) -> Array:
-        place = ((word >> 1) >= jnp.asarray(self._limits)[row]).sum() if self._limits.size else 0
-        return settle(jnp.asarray(self._outcomes.ravel())[row * self._outcomes.shape[1] + place])
+        return self.outcome(self.entry(row, word))
+
+    def entry(self, row: Array, word: Array) -> Array:
+        """Where among the array's stored entries the draw falls, by binary search."""
+        if not self._depth:
+            return row
+        entry, last = _take(self._bounds, row), _take(self._bounds[1:] - 1, row)
+        for level in reversed(range(self._depth)):
+            probe = jnp.minimum(entry + (2**level - 1), last)
+            entry = jnp.where(word >> 1 >= _take(self._limits, probe), probe + 1, entry)
+        return settle(entry)
+
+    def outcome(self, entry: Array) -> Array:
+        return settle(_take(self._outcomes, entry))
+
+
+def _take(table: np.ndarray, index: Array) -> Array:
+    return jnp.asarray(table).at[index].get(mode="clip", wrap_negative_indices=False)

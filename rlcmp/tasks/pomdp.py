@@ -7,7 +7,7 @@ from rlcmp.files import read_users_text
 from rlcmp.tasks.finite import FiniteTask
 from rlcmp.tasks.pomdp_format import parse_pomdp
 
-MAX_BYTES = 20_000_000
+MAX_BYTES = 50_000_000
 
 
 class Pomdp(FiniteTask):

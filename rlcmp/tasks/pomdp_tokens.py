@@ -1,13 +1,14 @@
 """The words of a `.pomdp` file, each with its line."""
 
 import re
+import sys
+from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from rlcmp.errors import InputError
 
 HEADERS = ("discount", "values", "states", "actions", "observations", "start")
+_KEYWORDS = frozenset((*HEADERS, "t", "o", "r"))
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -25,14 +26,16 @@ class Statement(NamedTuple):
         line = self.lines[word] if word is not None and word < len(self.lines) else self.line
         return InputError(f"line {line}: {message}")
 
-    def numbers(self, first: int, count: int) -> np.ndarray:
+    def numbers(self, first: int, count: int) -> list[float]:
         """The words from `first` on, which must be `count` numbers."""
-        for place in range(first, len(self.words)):
-            if not is_number(word := self.words[place]) or not abs(float(word)) < 1e30:
+        numbers = []
+        for place, word in enumerate(self.words[first:], first):
+            if not is_number(word) or not abs(number := float(word)) < 1e30:
                 raise self.error(f"expected a number like 0.5, not {word[:40]!r}.", place)
-        if (found := len(self.words) - first) != count:
-            raise self.error(f"expected {count:,} numbers here, and there are {found:,}.")
-        return np.array(self.words[first:], float)
+            numbers.append(number)
+        if len(numbers) != count:
+            raise self.error(f"expected {count:,} numbers here, and there are {len(numbers):,}.")
+        return numbers
 
 
 def is_number(word: str) -> bool:
@@ -44,23 +47,21 @@ def statements(text: str) -> list[Statement]:
     lines: list[int] = []
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         found = line.partition("#")[0].replace(":", " : ").split()
-        words += found
+        words += map(sys.intern, found)  # A large file repeats few words many times.
         lines += [number] * len(found)
-    parsed: list[Statement] = []
-    place = 0
-    while place < len(words):
-        keyword = _keyword_at(words, place)
-        if keyword is not None:
-            parsed.append(Statement(keyword, lines[place], [], []))
-            place += len(keyword.split()) + 1
-        elif not parsed:
-            raise InputError(
-                f"line {lines[place]}: expected a line like `states: 3`, not {words[place][:40]!r}."
-            )
-        else:
-            parsed[-1].words.append(words[place])
-            parsed[-1].lines.append(lines[place])
-            place += 1
+    keywords = {
+        place: keyword
+        for place, word in enumerate(words)
+        if word.lower() in _KEYWORDS and (keyword := _keyword_at(words, place))
+    }
+    if words and 0 not in keywords:
+        raise InputError(
+            f"line {lines[0]}: expected a line like `states: 3`, not {words[0][:40]!r}."
+        )
+    parsed = []
+    for place, end in pairwise([*keywords, len(words)]):
+        body = slice(place + len(keywords[place].split()) + 1, end)
+        parsed.append(Statement(keywords[place], lines[place], words[body], lines[body]))
     return parsed
 
 
@@ -75,4 +76,4 @@ def _keyword_at(words: list[str], place: int) -> str | None:
         and following[0].lower() in ("include", "exclude")
     ):
         return f"start {following[0].lower()}"
-    return word if following[:1] == [":"] and word in (*HEADERS, "t", "o", "r") else None
+    return sys.intern(word) if following[:1] == [":"] else None
