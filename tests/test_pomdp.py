@@ -14,6 +14,7 @@ import rlcmp
 from rlcmp.exact.finite import exact_scores
 from rlcmp.exact.policy_search import table_policy
 from rlcmp.exact.solvers import known_solution
+from rlcmp.numerics.chains import may_earn_more, optimal_gains
 from rlcmp.numerics.sampling import Categorical
 from rlcmp.tasks import pomdp_tables
 from rlcmp.tasks.pomdp_format import parse_pomdp
@@ -332,6 +333,17 @@ def test_a_large_continuing_file_restarts_only_if_no_loop_pays(extra, note, scor
         state, reward, *_ = step(state, 0, key)
         rewards.append(reward)
     assert np.mean(rewards) == pytest.approx(score)
+
+
+@settings(max_examples=60, derandomize=True)
+@given(st.integers(0, 2**32 - 1))
+def test_value_iteration_alone_tells_whether_the_worst_end_can_be_beaten(seed):
+    random = np.random.default_rng(seed)
+    moves = np.eye(8)[random.integers(8, size=(random.integers(1, 3), 2, 8))].mean(0)
+    moves[0, :6], moves[:, 6:] = np.eye(8)[random.integers(range(1, 7), 8)], np.eye(8)[6:]
+    rows, pay = sparse.csr_array(moves.reshape(-1, 8)), random.integers(-3, 2, (2, 8)) * 1.0
+    floor, best = pay[:, 6:].max(0).min(), optimal_gains(rows, pay)[0][0]
+    assert may_earn_more(floor, rows, pay, np.eye(8)[0], exact=False) == (best > floor + 1e-7)
 
 
 def test_an_end_that_random_play_never_finds_is_left_alone(capsys):

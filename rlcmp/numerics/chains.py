@@ -11,7 +11,7 @@ DENSE_CELLS = 20_000_000
 """The largest table of transitions that is worth work on all its cells."""
 _SQUARINGS = 50
 _SWEEP_WORK, _SWEEP_OVERHEAD = 500_000_000, 100_000
-"""For an iteration that may never settle, in entries visited: about a second or two."""
+"""For an iteration that may never settle, in entries visited: a few seconds."""
 
 
 def chain_gains(transitions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
@@ -79,46 +79,55 @@ def absorption(
     """
     live = _reachable(chain, start > 0)
     chain, start, absorbing = chain[live][:, live], start[live], absorbing[live]
-    possible, certain = bool(absorbing.any()), bool(_reachable(chain.T, absorbing).all())
+    trapped = ~_reachable(chain.T, absorbing)
+    possible, certain = bool(absorbing.any()), not trapped.any()
     if not possible or not exact:
         return possible, certain
-    absorbed = absorbing.astype(float)
-    for _ in _sweeps(chain) if certain else ():
-        absorbed = chain @ absorbed
-        if absorbed.min() > 1e-8:  # Then the end comes well within the reach of `chain_gains`.
-            return True, True
+    ended = np.column_stack([absorbing] if certain else [absorbing, trapped]).astype(float)
+    for _ in _sweeps(chain):
+        ended = chain @ ended
+        if (ended if certain else start @ ended).min() > 1e-8:
+            return possible, certain
     chance = start @ chain_gains(chain.toarray(), absorbing.astype(float))
     return chance >= 1e-9, chance >= 1 - 1e-9
 
 
-def gain_is_at_most(
-    limit: float, transitions: Sparse, rewards: np.ndarray, start: np.ndarray, exact: bool
+def may_earn_more(
+    floor: float, transitions: Sparse, rewards: np.ndarray, start: np.ndarray, exact: bool
 ) -> bool:
-    """Whether it can be shown that no policy earns more than `limit` per step from `start`.
+    """Whether a policy may earn more per step than `floor`, which every state in reach can secure.
 
-    For any values, no gain exceeds the largest Bellman residual (Puterman 1994, section 8.5).
+    In value iteration, no gain exceeds the largest Bellman residual, and the greedy policy earns
+    at least the smallest residual that it can reach.
 
     Args:
         transitions: CSR [actions × states, states].
         rewards: [actions, states].
         start: [states], a distribution.
-        exact: where value iteration does not show it, pay for the linear program.
+        exact: where those bounds leave a doubt, pay for the linear program. Otherwise say yes.
     """
     graph, moves = mixed_chain(transitions, np.ones((1, *rewards.shape))), transitions.tocoo()
-    live = _reachable(graph, start > 0)
+    live, states = _reachable(graph, start > 0), len(start)
     # A step that may leave its component is taken finitely often, so its reward is no gain.
     component = scipy.sparse.csgraph.connected_components(graph, connection="strong")[1]
-    lasting = rewards.copy()
-    lasting.flat[moves.row[component[moves.row % len(start)] != component[moves.col]]] = (
-        rewards.min()
-    )
-    values = np.zeros(len(start))
-    for _ in _sweeps(transitions):
-        residual = (lasting + (transitions @ values).reshape(rewards.shape)).max(0) - values
-        if residual[live].max() <= limit:
+    leaving, lasting = component[moves.row % states] != component[moves.col], rewards.copy()
+    lasting.flat[moves.row[leaving]] = rewards.min()
+    limit = floor + 1e-9 * np.abs(rewards).max()
+    values, secured = np.zeros(states), np.full(states, floor)
+    for sweep in _sweeps(transitions):
+        q_values = lasting + (transitions @ values).reshape(-1, states)
+        residual = q_values.max(0) - values
+        if (most := residual[live].max()) <= limit:
+            return False
+        if sweep.bit_count() == 1:  # A search of the graph costs many sweeps.
+            greedy = transitions[q_values.argmax(0) * states + np.arange(states)]
+            halfway = (floor + most) / 2
+            secured[~_reachable(greedy.T, residual < halfway) & (secured < halfway)] = halfway
+        secured = (transitions @ secured).reshape(-1, states).max(0)
+        if start @ secured > limit:
             return True
         values += residual / 2  # Half a step ends any period.
-    return exact and start @ optimal_gains(transitions, rewards)[0] <= limit
+    return not exact or start @ optimal_gains(transitions, rewards)[0] > limit
 
 
 def _reachable(graph: Sparse, sources: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from rlcmp.errors import notify
 from rlcmp.numerics import noise
-from rlcmp.numerics.chains import DENSE_CELLS, Sparse, absorption, gain_is_at_most, mixed_chain
+from rlcmp.numerics.chains import DENSE_CELLS, Sparse, absorption, may_earn_more, mixed_chain
 from rlcmp.numerics.sampling import Categorical
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.finite_arrays import (
@@ -200,8 +200,8 @@ class FiniteTask(Task):
         possible, certain = absorption(at_random, self.start, absorbing, exact)
         if not possible:
             return
-        worst_end = pay[:, absorbing].max(0).min() + 1e-9 * np.abs(pay).max()
-        if not certain or not gain_is_at_most(worst_end, self._moves, pay, self.start, exact):
+        worst_end = pay[:, absorbing].max(0).min()
+        if not certain or may_earn_more(worst_end, self._moves, pay, self.start, exact):
             notify(
                 "with no horizon, a learner that falls into one of this task's absorbing states "
                 "stays there, and learns no more. Set horizon to train in episodes."
