@@ -217,6 +217,10 @@ def test_a_whole_number_is_one_seed_however_it_is_written(written, seeds):
     assert read_columns(seed=written, step=range(len(written)))["seed"].tolist() == seeds
 
 
+def test_an_accent_is_the_same_composed_or_not():
+    assert read_columns(method=["caf\xe9", "cafe\u0301"])["method"].tolist() == ["caf\xe9"] * 2
+
+
 def test_a_seed_cannot_count_twice_under_two_spellings():
     with pytest.raises(rlcmp.InputError, match="line 3 repeats"):
         read_columns(seed=["0", "0.0"])

@@ -22,8 +22,10 @@ def labels(cells: pd.Series) -> pd.Series:
     if (cells == "").any():
         line = (cells == "").idxmax()
         raise InputError(f"line {line} has no {cells.name}. Fill it in on every line.")
+    written = cells.drop_duplicates()
+    composed = written.str.normalize("NFC")  # An accent can be a character of its own.
     spellings: dict[str, str] = {}
-    for line, label in cells.drop_duplicates().items():
+    for line, label in composed.items():
         if _CONTROL.search(label):
             raise InputError(
                 f"line {line} has the {cells.name} {label!r}. Remove its control characters."
@@ -33,7 +35,7 @@ def labels(cells: pd.Series) -> pd.Series:
                 f"line {line} has the {cells.name} {label!r}, and an earlier line {first!r}. "
                 "Spell them alike, or set them further apart."
             )
-    return cells.map({label: unescape(label) for label in spellings.values()}).astype(str)
+    return cells.map(dict(zip(written, composed.map(unescape), strict=True))).astype(str)
 
 
 def seeds(cells: pd.Series) -> pd.Series:
