@@ -40,10 +40,13 @@ def timed(command: list[Any], status: int = 0, **environment: str) -> tuple[floa
     return time.perf_counter() - started, done.stdout
 
 
-def run_seconds(config: Mapping[str, Any], **environment: str) -> float:
-    """The seconds that `rlcmp run` takes, into a new folder."""
+def run_seconds(
+    config: Mapping[str, Any], python: str = sys.executable, **environment: str
+) -> float:
+    """The seconds that `rlcmp run` takes, into a new folder, as installed for `python`."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [*RLCMP, "run", write_config(config, folder), "--out", Path(folder, "out")]
+        command = [python, "-P", "-m", "rlcmp", "run", write_config(config, folder)]
+        command += ["--out", Path(folder, "out")]
         return timed(command, **environment)[0]
 
 

@@ -12,6 +12,8 @@ MAX_COMPARED_SEEDS = 100 * MAX_COMPARISONS
 MAX_LABELS = 1_000
 """Tasks, and also methods."""
 MAX_RUNS = 1_000_000
+MAX_ROWS = 20_000_000
+"""Of `runs.csv`."""
 _MAX_SHUFFLED_SEEDS = 250_000
 
 

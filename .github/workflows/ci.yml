@@ -15,10 +15,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"] # 3.11 gets the oldest supported jax, the others the newest.
+        python: ["3.12", "3.13"] # For the newest jax. The oldest runs on 3.11.
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |
+            3.11
+            ${{ matrix.python }}
       - run: .ci/run
+        env:
+          NEWEST_PYTHON: ${{ matrix.python }}

@@ -89,7 +89,7 @@ class _Walk:
         if isinstance(thing, FunctionType):
             return self._function_parts(thing)
         if hasattr(thing, "tocoo"):
-            return thing.shape, *thing.tocoo().coords, thing.tocoo().data
+            return thing.shape, np.array(thing.tocoo().coords, np.int64), thing.tocoo().data
         if hasattr(thing, "__array__"):
             return self._array_parts(thing)
         return self._object_parts(thing)

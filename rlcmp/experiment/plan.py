@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +17,8 @@ from rlcmp.engine.method import Method
 from rlcmp.errors import InputError, located
 from rlcmp.experiment.capacity import Footprint, check_fits
 from rlcmp.experiment.config import Config, TaskEntry
-from rlcmp.experiment.settings import MAX_ROWS, MAX_RUNS
 from rlcmp.experiment.trials import digest, trial_count, trial_options
+from rlcmp.limits import MAX_ROWS, MAX_RUNS, check_comparisons
 from rlcmp.options import construct
 from rlcmp.toml_text import toml_key
 
@@ -171,6 +172,8 @@ class Plan:
                 f"this is {rows:,} evaluations, and the limit is {MAX_ROWS:,}. "
                 "Raise evaluation.every, or lower steps."
             )
+        methods = Counter(task for task, _ in self.config.pairs())
+        check_comparisons(methods.values(), self.config.settings.seeds)
 
 
 def _structural(value: Any) -> Any:

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rlcmp.limits import MAX_RUNS
 from rlcmp.options import option
-
-MAX_RUNS = 1_000_000
-MAX_ROWS = 20_000_000
 
 
 @dataclass(frozen=True)
