@@ -20,8 +20,7 @@ def storing(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         cause = error.strerror or str(error)
-        # Orbax's storage library gives the system's words, but not its number.
-        is_full = any(os.strerror(code) in cause for code in (errno.ENOSPC, errno.EDQUOT))
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         raise StorageError(
             f"could not write {path}: {cause}. What was stored before is intact: once "
             f"{'there is room' if is_full else 'that is mended'}, run the same command again."

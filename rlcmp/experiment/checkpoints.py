@@ -1,5 +1,8 @@
 """Named arrays on disk, through orbax. They open on any devices, and hold no pickle."""
 
+import errno
+import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,11 +24,14 @@ def save(path: Path, arrays: Arrays) -> None:
         # Orbax takes neither an empty tree nor an empty array.
         tree = {"rlcmp": np.zeros(1)} | {name: x for name, x in arrays.items() if x.size}
         try:
-            with _checkpointer() as checkpointer:
+            with _unlogged(), _checkpointer() as checkpointer:
                 checkpointer.save(path.absolute(), tree)
                 if jax.process_index():
                     checkpointer.restore(path.absolute())  # Fails if orbax left the arrays out.
         except ValueError as error:  # How its storage library reports a full disk.
+            codes = (code for code in errno.errorcode if os.strerror(code) in str(error))
+            if code := max(codes, key=lambda code: len(os.strerror(code)), default=None):
+                raise OSError(code, os.strerror(code)) from error
             raise OSError(str(error).split(" [", 1)[0]) from error
         if not path.is_dir():
             raise StorageError(f"could not write {path}: orbax left no checkpoint.")
@@ -46,6 +52,17 @@ def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arr
             )
         arrays[name] = np.asarray(array, expected.dtype)
     return arrays
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Orbax logs the traceback of an error that it then raises."""
+    logger = logging.getLogger("absl")
+    usual, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = usual
 
 
 @contextmanager

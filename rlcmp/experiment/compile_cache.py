@@ -1,6 +1,7 @@
 """Keep compiled programs between processes."""
 
 import os
+import warnings
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -18,5 +19,7 @@ def enable_compile_cache() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         compilation_cache.reset_cache()  # JAX decides once whether it has a cache.
+        # A cache that is full or damaged only costs time.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
