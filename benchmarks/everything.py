@@ -21,17 +21,17 @@ from tabulate import tabulate
 from timing import RLCMP, machine, timed
 
 import rlcmp
-from rlcmp import catalog
+from rlcmp.config import catalog
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source
 from rlcmp.engine.programs import Programs
-from rlcmp.experiment.batch import Batch
-from rlcmp.experiment.config import parse_config
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.source import read_source
 from rlcmp.experiment.stopwatch import estimate_seconds
 from rlcmp.experiment.training import BatchTraining
-from rlcmp.options import options_of
+from rlcmp.options.declaration import options_of
+from rlcmp.options.search import Search
 from rlcmp.results import Results
-from rlcmp.search import Search
+from rlcmp.store.batch import Batch
 
 TASKS = {
     "queue": {"name": "queue", "lookahead": 5},
@@ -108,14 +108,14 @@ def measure(task: dict, method: dict, runs: int, seconds: float) -> list[float] 
     except rlcmp.InputError:
         return None
     steps = min(int(10**7 * seconds / estimate_seconds(plan)), 10**9)
-    if structure.learner.cost > _MOST_OVERRUN * steps:
+    if structure.trainer.cost > _MOST_OVERRUN * steps:
         return None
     compiling = spent["compile"]
     spent.clear()
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         results = rlcmp.run(
-            config | {"steps": max(steps, structure.learner.cost)}, folder, progress=False
+            config | {"steps": max(steps, structure.trainer.cost)}, folder, progress=False
         )
         rest = time.perf_counter() - started - spent.total()
     spent["compile"] = compiling

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from tabulate import tabulate
 from workloads import WORKLOADS, Workload
 
-from rlcmp.experiment.config import parse_config
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.source import read_source
 
 RUNS = 1024
 
@@ -26,12 +26,12 @@ def loop_fusions(workload: Workload) -> list[int]:
     with mock.patch("jax.default_backend", lambda: "gpu"):
         plan = Plan(parse_config(read_source(workload.config(1, workload.steps))))
         [structure] = plan.group(plan.first_runs())
-    learner = structure.learner
+    trainer = structure.trainer
     rows = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((RUNS, *x.shape), x.dtype),
-        (learner.run_shapes, learner.identity_shapes),
+        (trainer.run_shapes, trainer.identity_shapes),
     )
-    advance = jax.jit(jax.vmap(learner.advance, (0, 0, None, None, None)))
+    advance = jax.jit(jax.vmap(trainer.advance, (0, 0, None, None, None)))
     text = advance.lower(*rows, *[jnp.uint32(0)] * 3).compile().as_text()
     bodies = set(re.findall(r"body=(%[\w.-]+)", text))
     return [x.count(" fusion(") for x in text.split("\n\n") if x.split(" ", 1)[0] in bodies]

@@ -19,7 +19,7 @@ SIZES = [(1_000, 40_000), (1_000, 40_000), (10_000, 40_000), (100_000, 40_000), 
 def measure(runs: int, steps: int) -> list[float]:
     """Of one sweep in this process: seconds, peak GB, checkpoints' share, and report's seconds."""
     import rlcmp
-    from rlcmp.experiment.batch import Batch
+    from rlcmp.store.batch import Batch
 
     commit, saving = Batch.commit, []
 

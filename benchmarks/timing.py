@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlcmp.cores import usable_cores
-from rlcmp.toml_text import toml_value
+from rlcmp.options.toml_text import toml_value
+from rlcmp.system.cores import usable_cores
 
 RLCMP = [sys.executable, "-m", "rlcmp"]
 

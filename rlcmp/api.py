@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlcmp.config.source import ConfigLike, Overrides, read_source
 from rlcmp.errors import InputError
-from rlcmp.experiment.source import ConfigLike, Overrides, read_source
-from rlcmp.files import check_writable
+from rlcmp.system.files import check_writable
 
 if TYPE_CHECKING:
     from rlcmp.exact.solution import Solution
@@ -40,8 +40,8 @@ def run(
 
     from rlcmp.experiment import hosts
     from rlcmp.experiment.driver import train_experiment
+    from rlcmp.experiment.folder import locked
     from rlcmp.experiment.offline import remember_config
-    from rlcmp.experiment.store import locked
 
     with locked(folder):
         train_experiment(plan, folder, show_progress=progress)
@@ -102,8 +102,8 @@ def solve_config(config: ConfigLike, overrides: Overrides = ()) -> Iterator[tupl
     """The label and `rlcmp.solve` of each task of a config, as each is found."""
     source = read_source(config, overrides)
 
+    from rlcmp.config.parsing import parse_config
     from rlcmp.exact.solvers import solve
-    from rlcmp.experiment.config import parse_config
 
     tasks = parse_config(source, needs_methods=False).tasks
     return ((label, solve(entry.task)) for label, entry in tasks.items())
@@ -114,9 +114,9 @@ def _checked_plan(
 ) -> tuple["Plan", Path]:
     source = read_source(config, overrides)
 
-    from rlcmp.experiment.config import parse_config
+    from rlcmp.config.parsing import parse_config
+    from rlcmp.experiment.folder import check_folder
     from rlcmp.experiment.plan import Plan
-    from rlcmp.experiment.store import check_folder
 
     plan = Plan(parse_config(source))
     folder = _out_folder(out, source.name)

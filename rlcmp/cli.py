@@ -1,5 +1,6 @@
 """The `rlcmp` command, and the only place in the package that defines flags."""
 
+import dataclasses
 import gc
 import sys
 from collections.abc import Callable, Sequence
@@ -169,7 +170,9 @@ def _parse(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
     try:
         return values(["rlcmp", *(x.replace("--dry-run", "--dry_run") for x in arguments)])[1:]
     except flags.UnrecognizedFlagError as error:
-        if error.flagname in ("seed", "seeds", "steps", "trials"):
+        from rlcmp.config.settings import Settings
+
+        if error.flagname in {field.name for field in dataclasses.fields(Settings)}:
             raise InputError(f"write --{error.flagname} N as --set {error.flagname}=N.") from None
         proper = match_name(f"--{error.flagname}", [f"--{x}" for x in _flag_names(values)], "flag")
         raise InputError(f"write --{error.flagname} as {proper}.") from None

@@ -12,11 +12,12 @@ from rlcmp.analysis import report
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
+from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.config.source import Overrides
 from rlcmp.errors import InputError, notify
-from rlcmp.experiment.source import Overrides
-from rlcmp.files import check_writable, storing, write_text
-from rlcmp.manifest import RUN_COLUMNS, Manifest, read_manifest, refuse_foreign_outputs
-from rlcmp.tables import read_csv, write_csv
+from rlcmp.store.manifest import Manifest, read_manifest, refuse_foreign_outputs
+from rlcmp.store.tables import read_csv, write_csv
+from rlcmp.system.files import check_writable, storing, write_text
 
 if TYPE_CHECKING:
     from rlcmp.experiment.offline import StoredExperiment
@@ -69,6 +70,14 @@ class Results:
     def runs(self) -> pd.DataFrame:
         """A row for each run and evaluation, as in `runs.csv`."""
         return self.findings.evidence.runs
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each run, stretch of training and metric, as in `metrics.csv`."""
+        path = self.folder / (self.manifest.trained_in if self.manifest else ".") / "metrics.csv"
+        if not path.is_file():
+            raise InputError(f"there is no {path}: none of its runs kept metrics.")
+        return read_csv(path)
 
     @property
     def comparisons(self) -> pd.DataFrame:

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 import rlcmp
-from rlcmp import catalog
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.engine.kernel import compile_program
-from rlcmp.engine.learner import Identity, Learner
+from rlcmp.config import catalog
+from rlcmp.cpu.kernel import compile_program
 from rlcmp.engine.packing import unpack
+from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.experiment.trials import trial_options
 from rlcmp.numerics import noise
-from rlcmp.options import check_options, construct, resolve_options
-from rlcmp.toml_text import toml_value
+from rlcmp.options.declaration import check_options, construct, resolve_options
+from rlcmp.options.toml_text import toml_value
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = json.loads((ROOT / "tests" / "data" / "simulators.json").read_text())
@@ -54,14 +54,15 @@ def make_method(name, **options):
 
 def train(task, method, steps, seed=0):
     """The state of one run after `steps`."""
-    learner = Learner(task, lambda _: method, {})
+    trainer = Trainer(task, lambda _: method, {})
     identity = Identity(noise.words(jax.random.key(seed)), {})
-    total = jnp.uint32(steps // learner.tick)
+    total = jnp.uint32(steps // trainer.tick)
 
     def whole_run(identity):
-        return learner.advance(learner.start(identity), identity, jnp.uint32(0), total, total)
+        return trainer.advance(trainer.start(identity), identity, jnp.uint32(0), total, total)
 
-    return unpack(as_shipped(whole_run, identity).state, learner.state_shapes)
+    state = unpack(as_shipped(whole_run, identity).state, trainer.state_shapes)
+    return state.learner if isinstance(method, rlcmp.Learner) else state
 
 
 def as_shipped(function, *arguments):
@@ -71,7 +72,22 @@ def as_shipped(function, *arguments):
 
 
 def action_values(task, method, state, observation):
-    return np.asarray(method.network(task).apply(method.snapshot(state), jnp.asarray(observation)))
+    network = on(task, method).network
+    return np.asarray(network(state.params, rlcmp.Observation(jnp.asarray(observation))))
+
+
+def on(task, learner):
+    return learner.on(rlcmp.TaskSpec.of(task))
+
+
+def recording(learner):
+    """The same learner, which also logs the transitions that it learns from."""
+
+    class Recording(type(learner)):
+        def learn(self, state, transitions, key):
+            return super().learn(state, transitions, key)[0], {"transitions": transitions}
+
+    return Recording(**vars(learner))
 
 
 def evidence_of(scores, diverged=(), **fields):

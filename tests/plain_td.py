@@ -15,7 +15,7 @@ class PlainTD:
         self.squares = [np.zeros_like(x) for x in self.weights]
         self.traces = [[np.zeros_like(x) for x in self.weights] for _ in range(method.workers)]
         self.gain, self.updates = 0.0, 0
-        self.is_table = method.model == "table"
+        self.is_table, self.objective = method.architecture.model == "table", method.objective
 
     def row(self, observation):
         digits = [levels.index(x) for levels, x in zip(self.space.levels, observation, strict=True)]
@@ -45,23 +45,23 @@ class PlainTD:
             signal = self.weights[2 * layer] @ signal * (outputs[layer] > 0)
         return gradients
 
-    def learn(self, seen, next_actions, progress):
+    def learn(self, seen, progress):
         method = self.method
-        rate = method.learning_rate * (1 - progress)
-        if method.criterion == "rvi":
+        rate = method.step_size.learning_rate * (1 - progress)
+        if self.objective.criterion == "rvi":
             self.gain = np.mean(
-                [self.values(self.target, x).max() for x in np.array(self.reference).T]
+                [self.values(self.target, x).max() for x in np.array(self.reference.value)]
             )
         errors, ascents, hits, targets = np.zeros(seen.action.shape), [], 0, []
         for w in range(method.workers):
             ascent = [np.zeros_like(x) for x in self.weights]
             for t in range(method.rollout):
-                observation, action = seen.observation[:, t, w], seen.action[t, w]
+                observation, action = seen.observation.value[t, w], seen.action[t, w]
                 values = self.values(self.weights, observation)
-                target, discount = self.one_step_target(seen, next_actions, t, w)
+                target, discount = self.one_step_target(seen, t, w)
                 errors[t, w] = target - values[action]
                 targets.append((observation, action, target))
-                keep = method.on_policy or values[action] == values.max()
+                keep = method.needs_next_action or values[action] == values.max()
                 gradient = self.gradient(observation, action)
                 trace = [keep * e + g for e, g in zip(self.traces[w], gradient, strict=True)]
                 ascent = [a + errors[t, w] * e for a, e in zip(ascent, trace, strict=True)]
@@ -81,17 +81,17 @@ class PlainTD:
         if self.updates % max(method.target_period // errors.size, 1) == 0:
             self.target = [x.copy() for x in self.weights]
 
-    def one_step_target(self, seen, next_actions, t, w):
+    def one_step_target(self, seen, t, w):
         reward, duration = seen.reward[t, w], seen.duration[t, w]
-        gamma, criterion = self.method.gamma, self.method.criterion
+        gamma, criterion = self.objective.gamma, self.objective.criterion
         if criterion in ("average", "rvi"):
             self.clocks[t, w], discount = seen.ended[t, w], 1 - seen.ended[t, w]
         else:
             discount = 0 if seen.terminated[t, w] else gamma**duration
             self.clocks[t, w] = (1 - discount) / (1 - gamma) if criterion == "centered" else 0
         reward = reward - self.gain * self.clocks[t, w]
-        ahead = self.values(self.target, seen.next_observation[:, t, w])
-        following = ahead[next_actions[t, w]] if self.method.on_policy else ahead.max()
+        ahead = self.values(self.target, seen.next_observation.value[t, w])
+        following = ahead[seen.next_action[t, w]] if self.method.needs_next_action else ahead.max()
         return reward + discount * following, discount
 
     def update_table(self, rate, targets, credit, hits):
@@ -113,15 +113,15 @@ class PlainTD:
             weight += rate * scale * direction / np.sqrt(square + 0.1)
 
     def update_gain(self, errors, clocks):
-        if self.method.criterion not in ("average", "centered"):
+        if self.objective.criterion not in ("average", "centered"):
             return
         if self.method.updates == "averaged":
-            self.gain += self.method.beta * errors.mean()
+            self.gain += self.objective.beta * errors.mean()
             return
         acted_with = self.gain
         for w in range(self.method.workers):
             fresh = errors[:, w] + (acted_with - self.gain) * clocks[:, w]
-            self.gain += self.method.beta * fresh.mean()
+            self.gain += self.objective.beta * fresh.mean()
 
 
 def weights_of(params):

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rlcmp.engine.kernel import compile_program
-from rlcmp.numerics.lanes import lanewise
+from rlcmp.cpu.kernel import compile_program
+from rlcmp.cpu.lanes import lanewise
+from rlcmp.cpu.traced import Traced
 
 FLOATS = ("float32", "float32", "float32", "float16", "bfloat16")
 DTYPES = (*FLOATS, "int32", "int32", "int8", "uint8", "int16", "uint32", "bool")
@@ -77,6 +78,8 @@ def cast(x, dtype):
     """A float that an integer cannot hold converts to no defined value."""
     if jnp.issubdtype(x.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating):
         x = jnp.clip(jnp.nan_to_num(x), -100, 100).astype(jnp.int32)
+    if jnp.issubdtype(x.dtype, jnp.integer) and jnp.issubdtype(dtype, jnp.floating):
+        x %= 9  # Sums of large floats are not exact.
     return x.astype(dtype)
 
 
@@ -229,7 +232,7 @@ def call(p, x, values, depth):
 
 def gradient(p, x, values, depth):
     smooth, p.smooth = p.smooth, True
-    finite = [jnp.nan_to_num(y.astype("float32"), posinf=1, neginf=-1) for y in (*values[-2:], x)]
+    finite = [jnp.nan_to_num(cast(y, "float32"), posinf=1, neginf=-1) for y in (*values[-2:], x)]
     body = p.body(finite, finite[-1], depth)
     result = jax.grad(lambda y: jax.nn.relu(body(y)).sum())(finite[-1])
     p.smooth = smooth
@@ -276,7 +279,8 @@ def compare(seed):
         return lambda index, *x: (index + 1, (with_gradients if smooth else function)(index, *x))
 
     inputs = index, arrays[0][(..., *[0] * len(lanes))], *arrays[1:]
-    fast = compile_program(lambda mark: jax.jit(mark(mapped(lanewise))), inputs, "cpu")
+    traced = Traced(mapped(lanewise), *inputs)
+    fast = compile_program(lambda mark: jax.jit(mark(traced.__call__)), inputs, "cpu")
     expected = jax.jit(mapped(lambda f: jax.vmap(f, -1, -1)))(*inputs)
     pairs = zip(*map(jax.tree.leaves, (fast.result()(*inputs), expected)), strict=True)
     for place, (ours, theirs) in enumerate(pairs):

@@ -1,15 +1,12 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rlcmp
-from rlcmp.engine.policy import agent_of
-from rlcmp.engine.rollout import collect, start_workers
 from rlcmp.exact.graph import unfold
 from rlcmp.exact.policy_search import branch_and_bound, every_policy, table_policy
 
@@ -87,12 +84,15 @@ def test_a_search_cut_short_claims_no_proof():
 @pytest.mark.parametrize("workers", [1, 3])
 def test_training_meets_every_epoch_once_in_each_round(workers):
     class Revealing(type(rlcmp.make_task("acp"))):
+        observations = rlcmp.Discrete(80)
+
         def observe(self, state):
             return state.large * 40 + (state.drift > 0) * 20 + state.offset
 
-    task, agent, key = Revealing(), agent_of(lambda _: 0), jax.random.key(0)
-    start = start_workers(task, agent, key, workers)
-    seen = collect(task, agent, start, jnp.zeros((9 * 160, workers)), key)[1]
+    task, key = Revealing(), jax.random.key(0)
+    seen = rlcmp.collect(task, rlcmp.start_workers(task, key, workers), lambda *_: 0, key, 9 * 160)[
+        1
+    ]
     rounds = np.asarray(seen.observation[::9].T).reshape(-1, 80)
     assert (np.sort(rounds) == np.arange(80)).all()
     assert len({tuple(order) for order in rounds}) == len(rounds)

@@ -2,15 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import ROOT, Corridor, Cycle, Wander, make_method, train
+from helpers import ROOT, Corridor, Cycle, Wander, make_method, on, recording, train
 
 import rlcmp
-from rlcmp.engine.method import Clock
-from rlcmp.engine.rollout import collect
-from rlcmp.methods.batch_learner import Samples, at_actions, shuffles
-from rlcmp.methods.criteria import Terms, lambda_returns
-from rlcmp.methods.ppo import Pair, clipped_objective, sample_action
-from rlcmp.models.table import table_params
+from rlcmp import Terms, clipped_objective, lambda_returns
+from rlcmp.engine.collector import Collector
+from rlcmp.methods.parts.minibatches import permutations
+from rlcmp.methods.ppo import Sample
+from rlcmp.numerics import noise
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -36,55 +35,45 @@ def test_the_clipped_objective_on_worked_numbers():
 
 
 def test_losses_on_worked_numbers():
-    def row(*values):
-        return jnp.array([values])
-
-    samples = Samples(
-        row(0, 0),
-        Pair((), ()),
-        row(False, False),
-        row(0, 1),
-        jnp.log(row(0.5, 0.5)),
-        row(1.0, 1),
-        row(0.0, 4),
-    )
-    chances, critic = (
-        table_params(jnp.log(jnp.array([[0.25, 0.75]] * 2))),
-        table_params(jnp.full((2, 1), 3.0)),
+    ppo, distribution = (
+        make_method("ppo", entropy=0.1),
+        rlcmp.Categorical(jnp.log(jnp.array([1, 3]))),
     )
     entropy = -(0.25 * np.log(0.25) + 0.75 * np.log(0.75))
-    # Advantages become -1 and 1, and the ratios 0.5 and 1.5 are clipped to 0.8 and 1.2.
-    expected = 0.5 * (9 + 1) / 2 - (-0.8 + 1.2) / 2 - 0.1 * entropy
-    assert make_method("ppo", model="table", entropy=0.1).loss(
-        Cycle(), Pair(chances, critic), samples
-    ) == pytest.approx(expected)
-    values = table_params(jnp.array([[2.0, 1], [0, 0]]))
-    assert make_method("pqn", model="table").loss(Cycle(), values, samples) == 0.5 * (4 + 9) / 2
+    # The ratios 0.5 and 1.5 are clipped to 0.8 and 1.2.
+    for action, advantage, target, expected in [
+        (0, -1, 0, 0.5 * 9 + 0.8),
+        (1, 1, 4, 0.5 * 1 - 1.2),
+    ]:
+        sample = Sample(None, action, False, np.log(0.5), advantage, target)
+        loss, metrics = ppo.loss(distribution, 3.0, sample)
+        assert loss == pytest.approx(expected - 0.1 * entropy)
+        assert metrics["entropy"] == pytest.approx(entropy)
+    assert rlcmp.standardised(jnp.array([-1.0, 3])).tolist() == [-1, 1]
+    assert make_method("pqn").loss(jnp.array([2.0, 1]), jnp.array([0.0, 4])).mean() == 0.5 * 13 / 2
 
 
 def test_actions_are_sampled_by_their_chances_and_shuffles_are_permutations():
-    chances = jnp.array([0.2, 0.5, 0.3])
-    actions = jax.vmap(sample_action, (None, 0))(jnp.log(chances), (jnp.arange(1000) + 0.5) / 1000)
+    distribution = rlcmp.Categorical(jnp.log(jnp.array([0.2, 0.5, 0.3])))
+    words = ((np.arange(1000) + 0.5) / 1000 * 2**32).astype("u4")
+    actions = jax.vmap(lambda word: distribution.sample(noise.as_key((word, word))))(words)
     assert np.bincount(actions).tolist() == [200, 500, 300]
-    orders = np.asarray(shuffles(jax.random.key(0), 3, 50))
+    orders = np.asarray(permutations(jax.random.key(0), 3, 50))
     assert (np.sort(orders) == np.arange(50)).all() and len(np.unique(orders, axis=0)) == 3
 
 
-def test_replaying_a_memory_gives_what_the_agent_saw_also_across_episode_ends():
-    task, method, key = (
-        Wander(),
-        make_method("pqn", model="gru", hidden=[5, 4], workers=4, rollout=9),
-        jax.random.key(0),
-    )
+def test_unrolling_a_memory_gives_what_the_agent_saw_also_across_episode_ends():
+    task, key = Wander(), jax.random.key(0)
+    method = make_method("pqn", model="gru", hidden=[5, 4], workers=4, rollout=9, learning_rate=0)
+    collector, clock = Collector(recording(method), task), rlcmp.Clock.at_start()
 
     @jax.jit
     def both():
-        state = method.init(task, key)
-        agent, cues = method.agent(task, state.params), method.cues(task, state, key, Clock(0, 0.0))
-        under_way = collect(task, agent, state.workers, cues, key)[0]
-        samples = method.samples(task, state, collect(task, agent, under_way, cues, key)[1])[0]
-        values = method.replay(method.forward(task, state.params), samples.memory, samples)
-        return at_actions(values, samples.action), samples.taken
+        under_way = collector.iterate(task, collector.init(task, key), key, clock).state
+        seen = collector.iterate(task, under_way, key, clock).metrics["transitions"]
+        network = on(task, method).network
+        values = network.unroll(under_way.learner.params, seen.observation, seen.ended)
+        return jnp.take_along_axis(values, seen.action[..., None], -1)[..., 0], seen.extras["value"]
 
     np.testing.assert_allclose(*both(), atol=1e-5)
 
@@ -93,9 +82,9 @@ PROBE = {"model": "table", "learning_rate": 0.05, "gamma": 0.75, "rollout": 8}
 
 
 def worth(task, method, state):
-    return method.worth(task, state.params)(
-        method.agent(task, state.params).blank_memory, jnp.int32(0)
-    )
+    network = on(task, method).network
+    result = network(state.params, rlcmp.Observation(jnp.int32(0), memory=network.initial_memory))
+    return result.critic if isinstance(method, rlcmp.Ppo) else result.max()
 
 
 @pytest.mark.parametrize("name", ["pqn", "ppo"])
@@ -114,11 +103,11 @@ def test_learns_the_values_and_policy_of_a_probe(name, criterion):
         make_method(name, criterion=criterion, beta=0.05, **PROBE, **nearly_greedy),
     )
     state = train(task, method, 100_000)
-    assert method.policy(task, method.snapshot(state))(jnp.int32(0)) == 1
+    assert on(task, method).policy(method.snapshot(state))(jnp.int32(0)) == 1
     if criterion in ("average", "rvi"):
-        assert state.gain == pytest.approx(2, abs=0.03)
+        assert state.gain.value == pytest.approx(2, abs=0.03)
     else:
-        uncentered = worth(task, method, state) + state.gain / (1 - 0.75)
+        uncentered = worth(task, method, state) + state.gain.value / (1 - 0.75)
         assert uncentered == pytest.approx((3 + 0.75) / (1 - 0.75**2), abs=0.05)
 
 

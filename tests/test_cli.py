@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rlcmp import catalog
+from rlcmp.config import catalog
 
 
 @pytest.mark.parametrize(

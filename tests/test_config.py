@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rlcmp
-from rlcmp.experiment.config import parse_config
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source, shipped_configs
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.source import read_source, shipped_configs
-from rlcmp.search import RANGES, Search
-from rlcmp.toml_text import toml_key, toml_value
+from rlcmp.options.search import RANGES, Search
+from rlcmp.options.toml_text import toml_key, toml_value
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -60,7 +60,7 @@ def trials_of(method, **changes):
         ("methods.m.epsilon=1.5", ["methods.m.epsilon", "at most 1"]),
         ("methods.m.epsilon=high", ["methods.m.epsilon", "per_worker"]),
         ("methods.m.beta=nan", ["methods.m.beta", "a number"]),
-        ("methods.m.beta=1e39", ["methods.m.beta", "a number"]),
+        ("methods.m.beta=1e39", ["methods.m.beta", "too large for float32"]),
         ("methods.m.hidden=[4,0]", ["methods.m.hidden", "at least 1"]),
         ("methods.m.beta=[0.1,0.2]", ["methods.m.beta", "grid"]),
         ("methods.m.beta={log_uniform=[0,1]}", ["methods.m.beta", "above 0"]),

@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT, Corridor, Cycle, folder_contents
 
 import rlcmp
-from rlcmp.experiment.config import parse_config
-from rlcmp.experiment.source import read_source
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -120,7 +120,7 @@ def branching(self, state, action, key):
             broken(step=lambda _, s, a, k: rlcmp.Step(s + 1, 1.0)),
             "was 2, outside its bounds 0 to 1",
         ),
-        (broken(observe=lambda _, s: s[None]), "observe gives the shape"),
+        (broken(observe=lambda _, s: s[None]), r"has the shape \[1\], and observations declares"),
         (broken(observe=lambda _, s: s / 2), "whole number"),
         (broken(observe=lambda _, s: s[None], observations=rlcmp.Levels([[0, 2]])), "levels"),
         (broken(Corridor, horizon=None), "no horizon"),

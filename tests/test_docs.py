@@ -15,12 +15,12 @@ from helpers import ROOT
 import rlcmp
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The examples of custom.md work together, in test_custom.py.
+# The examples of two pages work together, in test_custom.py and test_learners.py.
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{language}")
     for page in PAGES
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.S)
-    if page.name != "custom.md"
+    if page.name not in ("custom.md", "learners.md")
     and (language in ("python", "toml") or ("--dry_run" in code and "rlcmp run" in code))
 ]
 

@@ -2,15 +2,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import REFERENCE
+from helpers import REFERENCE, as_shipped
 from scipy import stats
 
 import rlcmp
 from rlcmp.engine.evaluation import play_steps
 from rlcmp.engine.policy import agent_of, random_agent
 from rlcmp.numerics import noise
-from rlcmp.numerics.sampling import AliasTable, erlang, uniforms
 from rlcmp.tasks.factory import CAPACITIES, FactoryState
+from rlcmp.tasks.sampling import AliasTable, erlang, uniforms
 
 STEPS, REPEATS = 40_000, 16
 
@@ -19,13 +19,13 @@ def emptiest(maintain_after):
     def policy(seen):
         return jnp.where(seen[5] > maintain_after, 5, jnp.argmin(seen[:5] / np.array(CAPACITIES)))
 
-    return agent_of(policy)
+    return policy
 
 
 AGENTS = {
-    "random": random_agent(6),
-    "always_maintain": agent_of(lambda _: 5),
-    "always_product_1": agent_of(lambda _: 0),
+    "random": None,
+    "always_maintain": lambda _: 5,
+    "always_product_1": lambda _: 0,
     "emptiest_never_maintain": emptiest(np.inf),
     "emptiest_maintain_after_100": emptiest(100),
     "emptiest_maintain_after_200": emptiest(200),
@@ -39,10 +39,10 @@ def test_fixed_policies_score_as_in_the_original_simulator(name, demand):
         rlcmp.make_task("factory", demand=demand),
         REFERENCE[f"factory_{demand}"][name],
     )
-    tally = jax.jit(lambda key: play_steps(task, AGENTS[name], key, STEPS, REPEATS))(
-        jax.random.key(0)
-    )
-    reward, time = (float(total) / (STEPS * REPEATS) for total in tally)
+    spec = rlcmp.TaskSpec.of(task)
+    agent = random_agent(spec) if name == "random" else agent_of(spec, AGENTS[name])
+    tally = as_shipped(lambda key: play_steps(spec, agent, key, STEPS, REPEATS), jax.random.key(0))
+    reward, time = (float(total) / (STEPS * REPEATS) for total in tally[:2])
     combined = 5 * (1 + reference["steps"] / (STEPS * REPEATS)) ** 0.5
     assert reward == pytest.approx(
         reference["reward_per_step"], abs=combined * reference["standard_error"] + 1e-3

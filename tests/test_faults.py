@@ -14,8 +14,8 @@ from helpers import Cycle, make_method, train, write_config
 from jax.flatten_util import ravel_pytree
 
 import rlcmp
-from rlcmp import catalog
-from rlcmp.numerics import rewrites
+from rlcmp.config import catalog
+from rlcmp.cpu import rewrites
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -169,8 +169,8 @@ class Standardised(nn.Module):
 def test_only_the_params_of_a_model_are_trained(name, options):
     task = type("Short", (Cycle,), {"horizon": 4})()
     method = make_method(name, model=catalog.find("model", Standardised), **options)
-    first = method.initial_parameters(task, jax.random.key(0))
-    trained = method.snapshot(train(task, method, 2048))
+    network = method.architecture.network(rlcmp.ActionValues(rlcmp.TaskSpec.of(task)))
+    first, trained = network.init(jax.random.key(0)), method.snapshot(train(task, method, 2048))
     if not isinstance(trained, dict):
         trained = ravel_pytree(first)[1](trained)
     for collection in ("constants", "batch_stats"):

@@ -12,11 +12,12 @@ import pytest
 from helpers import ROOT, folder_contents, small_config, write_config
 
 import rlcmp
-from rlcmp import memory
 from rlcmp.errors import StorageError
-from rlcmp.experiment import checkpoints, training
-from rlcmp.experiment.checkpoint_files import remove_checkpoint
-from rlcmp.files import storing
+from rlcmp.experiment import training
+from rlcmp.store import checkpoints
+from rlcmp.store.checkpoint_files import remove_checkpoint
+from rlcmp.system import memory
+from rlcmp.system.files import storing
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlcmp
-from rlcmp.engine.learner import Identity, Learner
+from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.methods.genetic import breed, mutate, random_genomes, ranking
+from rlcmp.methods.parts.fitness import PolicySpace
 from rlcmp.numerics import noise
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -48,7 +49,8 @@ def test_exact_fitness_is_the_score():
     task, method = rlcmp.make_task("acp", sensors="xoxo"), make_method("genetic", model="table")
     genomes = random_genomes(jax.random.key(0), (3, 4 * 21))
     key = jax.random.key(1)
-    fitness, ledger = method.fitness(task, genomes, method.first_ledger(task, key), key)
+    space = PolicySpace(task, method.architecture)
+    fitness, ledger = method.fitness.measure(space, genomes, space.init(key)[1], key)
     assert fitness.tolist() == pytest.approx(
         [rlcmp.score(task, method.policy(task, x)) for x in genomes]
     )
@@ -82,12 +84,12 @@ class Lottery(Corridor):
 def test_with_noisy_fitness_the_result_is_not_the_luckiest(name):
     task, options = Lottery(), {"crossover": 0.2, "mutation": 0.3} if name == "genetic" else {}
     method = make_method(name, model="table", population=12, **options)
-    learner, total = Learner(task, lambda _: method, {}), jnp.uint32(16 * 150)
+    trainer, total = Trainer(task, lambda _: method, {}), jnp.uint32(16 * 150)
 
     def champion(seed):
         identity = Identity(noise.words(jax.random.key(seed)), {})
-        run = learner.advance(learner.start(identity), identity, jnp.uint32(0), total, total)
-        return learner.snapshot(run, identity)[0]["value"]
+        run = trainer.advance(trainer.start(identity), identity, jnp.uint32(0), total, total)
+        return trainer.snapshot(run, identity)[0]["value"]
 
     champions = as_shipped(jax.vmap(champion), jnp.arange(40))
     assert (champions.argmax(1) == 0).mean() >= 0.9

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import rlcmp
+from rlcmp.custom.random_play import play_at_random
+from rlcmp.numerics import noise
 
 
 def play(task, act, steps):
@@ -18,7 +20,7 @@ def play(task, act, steps):
 
 # MNISTBandit downloads its images.
 @pytest.mark.parametrize("name", [x for x in gymnax.registered_envs if "MNIST" not in x])
-def test_every_environment_runs_or_is_refused_for_its_continuous_actions(name):
+def test_every_environment_steps_as_in_gymnax_or_is_refused_for_its_continuous_actions(name):
     env, params = gymnax.make(name)
     if not hasattr(env.action_space(params), "n"):
         with pytest.raises(rlcmp.InputError, match="continuous actions"):
@@ -27,9 +29,20 @@ def test_every_environment_runs_or_is_refused_for_its_continuous_actions(name):
     if name == "SimpleBandit-bsuite" and metadata.version("gymnax") == "0.0.9":
         pytest.skip("gymnax 0.0.9 cannot step this environment itself")
     task = rlcmp.make_task("gymnax", id=name)
-    seen = play(task, lambda _, key: jax.random.randint(key, (), 0, task.actions), 20)
-    assert seen.observation.shape == (20, 4, *task.observations.shape)
-    assert np.isfinite(seen.reward).all()
+    spec = rlcmp.TaskSpec.of(task)
+    (_, states), keys, played = play_at_random(spec)
+    assert played.observe.shape[2:] == task.observations.shape and not played.fault.any()
+
+    def their_step(state, key):
+        action = noise.below(noise.words(key)[0], task.actions)
+        return env.step_env(noise.fold_in(key, 1), state, action, params)
+
+    # From each state that the fast path met, gymnax's own step under plain vmap gives the same.
+    observations, _, rewards, dones, _ = jax.jit(jax.vmap(their_step))(states, keys)
+    np.testing.assert_allclose(played.observe[:, 1], observations, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(played.step.reward, rewards.ravel().astype(float), atol=1e-5)
+    assert ((played.step.terminated | played.step.truncated) >= dones.ravel()).all()
+    assert (played.step.terminated <= dones.ravel()).all()
 
 
 def test_cartpole_moves_as_in_gymnax_and_a_fall_terminates():

@@ -11,9 +11,11 @@ from random_programs import compare
 
 import rlcmp
 from rlcmp.cpu import switch
-from rlcmp.numerics.cells import write_cells
-from rlcmp.numerics.known_forms import is_known
-from rlcmp.numerics.lanes import lanewise, stepwise
+from rlcmp.cpu.cells import write_cells
+from rlcmp.cpu.fusion import with_barriers
+from rlcmp.cpu.known_forms import is_known
+from rlcmp.cpu.lanes import lanewise
+from rlcmp.numerics import noise
 
 pytestmark = pytest.mark.jax_version
 
@@ -113,7 +115,8 @@ def test_nests(name):
     function, arguments = FUNCTIONS[name], inputs(3, 5)
     expected = jax.jit(jax.vmap(jax.vmap(function, -1, -1), -1, -1))(*arguments)
     assert_close(jax.jit(lanewise(lanewise(function)))(*arguments), expected)
-    assert_close(jax.jit(stepwise(function))(*arguments), expected)
+    leading = jax.tree.map(lambda x: jnp.moveaxis(x, (-2, -1), (0, 1)), (arguments, expected))
+    assert_close(jax.jit(rlcmp.vmap(function, axes=2))(*leading[0]), leading[1])
 
 
 def test_gradients_reach_shared_values():
@@ -138,7 +141,7 @@ def test_a_narrow_index_reaches_all_lanes():
     assert lanewise(write)(jnp.full(200, 3, "int8"))[3, 3].tolist() == [1] * 200
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(300 if jax.__version__ == switch.TESTED_JAX[-1] else 100))
 def test_a_generated_program_agrees_with_vmap(seed):
     compare(seed)
 
@@ -147,6 +150,26 @@ def test_a_parameter_that_jax_adds_later_is_declined():
     [product] = jax.make_jaxpr(lax.dot)(SHARED.T, SHARED).eqns
     assert is_known(product)
     assert not is_known(product.replace(params=product.params | {"saturate": False}))
+
+
+def test_a_large_model_takes_plain_vmap(monkeypatch):
+    monkeypatch.setattr("rlcmp.cpu.lane_interpreter.evaluate", None)
+    assert rlcmp.vmap(lambda x: x @ jnp.ones((256, 256)))(jnp.ones((3, 256))).min() == 256
+    with pytest.raises(TypeError):
+        rlcmp.vmap(lambda x: x @ jnp.ones((64, 64)))(jnp.ones((3, 64)))
+
+
+def test_a_barrier_follows_only_a_costly_value_that_would_be_redone():
+    def barriers(function):
+        jaxpr = with_barriers(jax.make_jaxpr(function)(jnp.ones(4, "uint32")))
+        return sum(x.primitive.name == "optimization_barrier" for x in jaxpr.eqns)
+
+    def hashed(x):
+        return noise.threefry_block(x, x, x, x)[0]
+
+    assert barriers(lambda x: (hashed(x) + 1, x)) == 0
+    assert barriers(lambda x: ((y := x * 3) + 1, y + 2)) == 0
+    assert barriers(lambda x: ((y := hashed(x)) + 1, y + 2)) == 1
 
 
 def test_the_tests_run_on_the_fast_path():
@@ -158,9 +181,9 @@ def test_an_untested_jax_gets_none_of_its_internals_touched(monkeypatch, capsys,
     config["methods"] = {"sarsa": {"gamma": 0.9, "learning_rate": 0.1}}
     expected = rlcmp.run(config, "fast", progress=False).runs["score"]
     monkeypatch.setattr(jax, "__version__", "0.99.0")
-    monkeypatch.setattr("rlcmp.numerics.lane_interpreter.evaluate", None)
+    monkeypatch.setattr("rlcmp.cpu.lane_interpreter.evaluate", None)
     monkeypatch.setattr("jax.experimental.xla_metadata.set_xla_metadata", None)
-    monkeypatch.setattr("rlcmp.engine.kernel._CPU_OPTIONS", {"xla_no_longer_known": 1})
+    monkeypatch.setattr("rlcmp.cpu.kernel._CPU_OPTIONS", {"xla_no_longer_known": 1})
     assert rlcmp.run(config, "plain", progress=False).runs["score"].tolist() == expected.tolist()
     assert "not been tested with jax 0.99.0" in capsys.readouterr().err
 

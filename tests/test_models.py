@@ -3,13 +3,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import make_method
+from helpers import Cycle, make_method, on
 
 import rlcmp
-from rlcmp.models.convolutional import PatchConvolution
-from rlcmp.models.dense import LayerNorm
-from rlcmp.models.recurrent import Recurrent
-from rlcmp.numerics.lanes import lanewise
+from rlcmp.cpu.lanes import lanewise
+from rlcmp.models.layers import LayerNorm, PatchConvolution
 
 
 def test_patch_convolution_agrees_with_flax():
@@ -35,14 +33,16 @@ def test_patch_convolution_agrees_with_flax():
     ],
 )
 def test_sizes_and_that_lanes_change_neither_values_nor_gradients(options, parameters):
-    task, method = rlcmp.make_task("rain"), make_method("sarsa", **options)
-    params = method.initial_parameters(task, jax.random.key(0))
+    network = on(rlcmp.make_task("rain"), make_method("sarsa", **options)).network
+    params = network.init(jax.random.key(0))
     assert sum(x.size for x in jax.tree.leaves(params)) == parameters
     screens = 255 * jax.random.uniform(jax.random.key(1), (10, 10, 5))
 
     def gradient(mapper):
         return jax.jit(
-            jax.grad(lambda p: (mapper(method.action_values(task, p))(screens) ** 2).sum())
+            jax.grad(
+                lambda p: (mapper(lambda x: network(p, rlcmp.Observation(x)))(screens) ** 2).sum()
+            )
         )(params)
 
     pairs = gradient(lanewise), gradient(lambda function: jax.vmap(function, -1, -1))
@@ -65,15 +65,18 @@ def test_features_are_scaled_by_their_bounds():
 
 def test_the_gru_and_the_layer_norm_agree_with_flax():
     memory, x = jax.random.normal(jax.random.key(0), (2, 4))
-    gru, cell = Recurrent(rlcmp.Box(-1, 1, (4,)), 2, (4,)), nn.GRUCell(4)
-    params = gru.init(jax.random.key(1), memory, x)
+    task = rlcmp.TaskSpec.of(type("Task", (Cycle,), {"observations": rlcmp.Box(-1, 1, (4,))})())
+    gru = rlcmp.Architecture(model="gru", hidden=(4,)).network(rlcmp.ActionValues(task))
+    params, cell = gru.init(jax.random.key(1)), nn.GRUCell(4)
     theirs = cell.init(jax.random.key(1), memory, x)
     for side, layer in (("i", "Dense_0"), ("h", "Dense_1")):
         kernels = jnp.split(params["params"][layer]["kernel"], 3, axis=1)
         for gate, kernel in zip("rzn", kernels, strict=True):
             theirs["params"][side + gate]["kernel"] = kernel
     expected = cell.apply(theirs, memory, x)[0]
-    np.testing.assert_allclose(gru.apply(params, memory, x)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(
+        gru.step(params, rlcmp.Observation(x, memory=memory))[1], expected, atol=1e-6
+    )
 
     weights = {"params": {"scale": memory, "bias": 2 * memory}}
     ours, flax = (norm.apply(weights, x) for norm in (LayerNorm(), nn.LayerNorm()))

@@ -2,19 +2,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Corridor, Wander, action_values, make_method, train
+from helpers import Corridor, Wander, action_values, make_method, recording, train
 
 import rlcmp
-from rlcmp.engine.method import Clock
-from rlcmp.engine.rollout import collect
-from rlcmp.methods.exploration import draw_cues, explorer
-from rlcmp.methods.monte_carlo import returns, sample_average
+from rlcmp.engine.collector import Collector
+from rlcmp.methods.monte_carlo import partial_returns
+from rlcmp.models.table import Table
 
 
 def test_returns_on_worked_numbers():
     rewards, ended = jnp.array([[1.0, 2, 4, 8]]).T, jnp.array([[False, True, False, False]]).T
     gathered, reach, unfinished = (
-        x[:, 0].tolist() for x in returns(rewards, 0 * rewards + 0.5, ended)
+        x[:, 0].tolist() for x in partial_returns(rewards, 0 * rewards + 0.5, ended)
     )
     assert (gathered, reach, unfinished) == (
         [2, 2, 8, 8],
@@ -24,9 +23,14 @@ def test_returns_on_worked_numbers():
 
 
 def test_sample_averages_on_worked_numbers():
-    values, counts = jnp.array([[4.0, 9.0]]), jnp.array([[2, 0]], jnp.uint32)
-    samples = jnp.zeros(4, int), jnp.array([0, 0, 1, 1]), jnp.array([1.0, 7, 3, 50])
-    values, counts = sample_average(values, counts, *samples, jnp.array([True, True, True, False]))
+    tables = map(Table.params, (jnp.array([[4.0, 9.0]]), jnp.array([[2, 0]], jnp.uint32)))
+    samples = (
+        jnp.array([[0, 0, 1, 1]]),
+        jnp.array([[1.0, 7, 3, 50]]),
+        jnp.array([[1, 1, 1, 0]], bool),
+    )
+    seen, task = rlcmp.Observation(jnp.zeros((1, 4), int)), rlcmp.TaskSpec.of(Corridor())
+    values, counts = map(Table.values, rlcmp.average_into_table(task, *tables, seen, *samples))
     assert (values.tolist(), counts.tolist()) == ([[(4 + 4 + 1 + 7) / 4, 3]], [[4, 1]])
 
 
@@ -35,28 +39,25 @@ def test_a_table_holds_the_mean_return_of_every_visit_also_across_rollouts():
         Wander(),
         make_method("monte_carlo", model="table", epsilon=0.5, gamma=0.8, workers=2),
     )
-    state, rollouts = method.init(task, jax.random.key(0)), []
+    collector = Collector(recording(method), task)
+    state, rollouts = collector.init(task, jax.random.key(0)), []
 
-    @jax.jit
-    def iterate(state, key):
-        agent = explorer(method.action_values(task, state.params))
-        seen = collect(task, agent, state.workers, draw_cues(key, jnp.full(2, 0.5), 3, 4), key)[1]
-        return method.iterate(task, state, key, Clock(jnp.uint32(0), jnp.float32(0))), seen
+    iterate = jax.jit(lambda *x: collector.iterate(task, *x, rlcmp.Clock.at_start()))
 
     for key in jax.random.split(jax.random.key(1), 40):
         state, seen = iterate(state, key)
-        rollouts.append(seen)
-    seen, visits = jax.tree.map(lambda *x: np.concatenate(x, -2), *rollouts), {}
+        rollouts.append(seen["transitions"])
+    seen, visits = jax.tree.map(lambda *x: np.concatenate(x), *rollouts), {}
     for worker in range(2):
         following = 0.0
         for t in range(np.flatnonzero(seen.ended[:, worker])[-1], -1, -1):
             discount = 0 if seen.ended[t, worker] else 0.8 ** seen.duration[t, worker]
             following = seen.reward[t, worker] + discount * following
-            cell = tuple(seen.observation[:, t, worker]), seen.action[t, worker]
+            cell = tuple(seen.observation.value[t, worker]), seen.action[t, worker]
             visits.setdefault(cell, []).append(following)
     assert len(visits) > 12
     for (observation, action), samples in visits.items():
-        assert action_values(task, method, state, observation)[action] == pytest.approx(
+        assert action_values(task, method, state.learner, observation)[action] == pytest.approx(
             np.mean(samples), abs=1e-5
         )
 

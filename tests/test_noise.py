@@ -35,7 +35,7 @@ def draws():
     """Uniform draws [runs, iterations, purposes, steps, workers, words], as training makes them."""
 
     def of_run(bits, iteration):
-        key = noise.derive(noise.as_key(tuple(bits)), iteration)
+        key = noise.fold_in(noise.as_key(tuple(bits)), iteration)
         words = [stream(key, x, jnp.arange(16), jnp.arange(8)[:, None]) for x in Purpose]
         return jnp.moveaxis(noise.uniform(jnp.array(words)), 1, -1)
 

@@ -2,20 +2,30 @@
 
 import functools
 
+import flax.linen as nn
 import pytest
 from helpers import ROOT, small_config
 from test_pairings import Blink, small_method
 
 import rlcmp
-from rlcmp import catalog
-from rlcmp.custom.traces import learner_digest, task_digest
-from rlcmp.engine.learner import Learner
-from rlcmp.experiment.settings import Evaluation, Settings
-from rlcmp.options import options_of
+from rlcmp.config import catalog
+from rlcmp.config.settings import Evaluation, Settings
+from rlcmp.custom.traces import method_digest, task_digest
+from rlcmp.engine.trainer import Trainer
+from rlcmp.options.declaration import options_of
 
 CLASSES = {name: catalog.find("task", name).target for name in catalog.TASKS}
 CLASSES |= {name: catalog.find("method", name).target for name in catalog.METHODS}
 MAZE, LOOP = (str(ROOT / "configs" / name) for name in ("t_maze.pomdp", "two_loop.pomdp"))
+
+
+class Wide(nn.Module):
+    actions: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.actions)(nn.Dense(5)(x.ravel()))
+
 
 # For a task or method: the options to start from, and another value for some.
 CHANGES = [
@@ -55,6 +65,8 @@ CHANGES = [
         {},
         {"workers": 3, "rollout": 3, "updates": "sequential", "target_period": 16, "lambda": 0.5},
     ),
+    ("sarsa", {}, dict.fromkeys(["torso", "head"], catalog.find("model", Wide))),
+    ("pqn", {}, {"workers": 3, "rollout": 3, "lambda": 0.5, "max_gradient_norm": 3}),
     ("monte_carlo", {}, {"gamma": 0.5, "learning_rate": 2, "workers": 3}),
     (
         "ppo",
@@ -93,8 +105,8 @@ class EndlessBlink(Blink):
 def _digest(name, options, endless):
     if name in catalog.TASKS:
         return task_digest(rlcmp.make_task(name, **dict(options)))
-    return learner_digest(
-        Learner(
+    return method_digest(
+        Trainer(
             EndlessBlink() if endless else Blink(),
             lambda _: small_method(name, **dict(options)),
             {},
@@ -111,11 +123,15 @@ def digest(name, options, endless):
 
 
 def declared_by(cls, key):
-    """The class that first declares an option. Its subclasses may give it another default."""
-    parameter = options_of(cls)[key].parameter
-    return next(
-        (x for x in reversed(cls.__mro__) if parameter in getattr(x, "__annotations__", {})), cls
-    ), key
+    """The part or class that first declares an option. Others may give it another default."""
+    declared = options_of(cls)[key]
+    cls = type(getattr(cls, declared.part)) if declared.part else cls
+    owners = (
+        x
+        for x in reversed(cls.__mro__)
+        if declared.parameter in vars(x).get("__dataclass_fields__", ())
+    )
+    return next(owners, cls), key
 
 
 def test_every_option_is_described_and_has_a_case_below():

@@ -10,14 +10,14 @@ import pytest
 from helpers import Cycle, as_shipped, make_method
 
 import rlcmp
-from rlcmp import catalog
-from rlcmp.engine.kernel import needs_runtime
+from rlcmp.config import catalog
+from rlcmp.cpu.kernel import needs_runtime
 from rlcmp.engine.layout import Layout
-from rlcmp.engine.learner import Identity, Learner
 from rlcmp.engine.programs import Programs
-from rlcmp.engine.tracing import equations
+from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.numerics import noise
-from rlcmp.options import options_of
+from rlcmp.numerics.tracing import equations
+from rlcmp.options.declaration import options_of
 from rlcmp.tasks.spaces import Space
 
 MODELS = ("table", "linear", "mlp", "cnn", "gru")
@@ -43,6 +43,9 @@ class Blink(Cycle):
     def observe(self, state):
         return jnp.full((3, 3), state)
 
+    def step(self, state, action, key):
+        return rlcmp.Step(1 - state, jnp.where(action != state, 3.0, 1.0))
+
 
 def small_method(name, **options):
     known = options_of(catalog.find("method", name).target)
@@ -52,32 +55,30 @@ def small_method(name, **options):
 def pairings():
     for name, model in itertools.product(catalog.METHODS, MODELS):
         cls = catalog.find("method", name).target
-        if model != "gru" or cls.takes_memory:
+        if model != "gru" or not issubclass(cls, rlcmp.QLearning | rlcmp.MonteCarlo):
             yield name, model, CRITERIA if "criterion" in options_of(cls) else CRITERIA[:1]
 
 
 @pytest.mark.parametrize(("name", "model", "criteria"), list(pairings()))
-def test_every_valid_pairing_trains_and_acts(name, model, criteria):
-    identity, ticks = Identity(noise.words(jax.random.key(0)), {}), jnp.uint32(60)
+def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
+    """Action 1 pays 3 when the lights are off, and action 0 when they are on; all else pays 1."""
+    options = {"model": model, "hidden": [8], "channels": [4], "workers": 8, "rollout": 4}
+    options |= {"population": 16, "gamma": 0.5, "beta": 0.01, "epsilon": 0.3, "entropy": 0.01}
+    options |= {
+        "learning_rate": 0.1 if name == "evolution" else 0.03,
+        "sigma": 0.3,
+        "mutation": 0.1,
+    }
+    identity = Identity(noise.words(jax.random.key(0)), {})
 
-    def train(criterion):
-        learner = Learner(
-            Blink(), lambda _: small_method(name, model=model, criterion=criterion), {}
-        )
-        end = learner.advance(
-            start := learner.start(identity), identity, jnp.uint32(0), ticks, ticks
-        )
-        snapshot, (diverged, _) = learner.snapshot(end, identity)
-        moved = jnp.stack([(start.state[k] != end.state[k]).any() for k in end.state]).any()
-        return learner, snapshot, (end.iterations > 1) & moved & ~diverged
+    def tally(criterion):
+        trainer = Trainer(Blink(), lambda _: small_method(name, criterion=criterion, **options), {})
+        ticks = jnp.uint32(30_000 // trainer.tick)
+        end = trainer.advance(trainer.start(identity), identity, jnp.uint32(0), ticks, ticks)
+        return trainer.assess(trainer.snapshot(end, identity)[0], identity, identity.key, 3, 1)
 
-    def train_all_and_play():
-        learners, snapshots, healthy = zip(*map(train, criteria), strict=True)
-        # A criterion has no part in acting.
-        return healthy, learners[-1].assess(snapshots[-1], identity, identity.key, 3, 1)
-
-    healthy, tally = as_shipped(train_all_and_play)
-    assert all(healthy) and tally.reward / tally.clock in (3, 5, 7)
+    tallies = as_shipped(lambda: [tally(criterion) for criterion in criteria])
+    assert [float(x.reward / x.clock) for x in tallies] == [9] * len(criteria)
 
 
 class AcceleratorLayout(Layout):
@@ -87,8 +88,8 @@ class AcceleratorLayout(Layout):
 
 
 def programs_of(task, method, layout=Layout, width=3, many_runs=False):
-    learner = Learner(task, lambda _: method, {})
-    return Programs(learner, layout(tuple(jax.devices()), width), 2, many_runs=many_runs)
+    trainer = Trainer(task, lambda _: method, {})
+    return Programs(trainer, layout(tuple(jax.devices()), width), 2, many_runs=many_runs)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -98,10 +99,10 @@ def test_every_training_step_lowers_for_accelerators(name, platform, monkeypatch
     monkeypatch.setenv("RLCMP_FAST_CPU", "0")
     method = small_method(name, model="table" if name in ("sarsa", "monte_carlo") else "mlp")
     programs = programs_of(rlcmp.make_task("acp"), method, AcceleratorLayout)
-    learner, scalar = programs.learner, jax.ShapeDtypeStruct((), jnp.uint32)
+    trainer, scalar = programs.trainer, jax.ShapeDtypeStruct((), jnp.uint32)
     runs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((8, *x.shape), x.dtype),
-        (learner.run_shapes, learner.identity_shapes),
+        (trainer.run_shapes, trainer.identity_shapes),
     )
     step = jax.jit(programs.advance_body(lambda function: function))
     exported = jax.export.export(step, platforms=[platform])(*runs, scalar, scalar, scalar, scalar)
@@ -151,7 +152,7 @@ def test_all_ways_of_batching_runs_agree(task, name, options, monkeypatch):
 )
 @pytest.mark.jax_version
 def test_the_headline_workloads_can_be_single_kernels(task, name, options):
-    learner = Learner(rlcmp.make_task(task), lambda _: make_method(name, **options), {})
-    span = [learner.run_shapes.ticks] * 3
-    traced = jax.make_jaxpr(learner.advance)(learner.run_shapes, learner.identity_shapes, *span)
+    trainer = Trainer(rlcmp.make_task(task), lambda _: make_method(name, **options), {})
+    span = [trainer.run_shapes.ticks] * 3
+    traced = jax.make_jaxpr(trainer.advance)(trainer.run_shapes, trainer.identity_shapes, *span)
     assert not [x.primitive.name for x in equations(traced) if needs_runtime(x)]

@@ -15,9 +15,9 @@ from rlcmp.exact.finite import exact_scores
 from rlcmp.exact.policy_search import table_policy
 from rlcmp.exact.solvers import known_solution
 from rlcmp.numerics.chains import may_earn_more, optimal_gains
-from rlcmp.numerics.sampling import Categorical
-from rlcmp.tasks import pomdp_tables
-from rlcmp.tasks.pomdp_format import parse_pomdp
+from rlcmp.tasks.pomdp import tables as pomdp_tables
+from rlcmp.tasks.pomdp.format import parse_pomdp
+from rlcmp.tasks.sampling import Categorical
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

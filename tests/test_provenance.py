@@ -15,10 +15,11 @@ import pytest
 from helpers import ROOT, folder_contents, small_config
 
 import rlcmp
+from rlcmp.config import catalog
 from rlcmp.custom import syntax
 from rlcmp.custom.sources import survey
 from rlcmp.experiment import fingerprints, provenance
-from rlcmp.methods.td import QLearning
+from rlcmp.methods.q_learning import QLearning
 from rlcmp.tasks.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -69,7 +70,7 @@ def edit_module(name):
     [
         ((Queue, "version", 2), "tasks.queue: its version was 1, and is now 2"),
         ((QLearning, "version", 2), "methods.average on tasks.queue: its version was 1"),
-        (edit_module("rlcmp.methods.criteria"), "methods.average .*rlcmp's own code"),
+        (edit_module("rlcmp.methods.parts.criteria"), "methods.average .*rlcmp's own code"),
     ],
 )
 def test_a_changed_built_in_takes_no_more_seeds_but_still_opens(copy, monkeypatch, patch, words):
@@ -123,7 +124,7 @@ def test_under_another_jax_a_running_script_and_its_data_count():
 
 def load(source, name):
     Path(f"{name}.py").write_text(source)
-    return rlcmp.catalog.find("task", f"{name}.py:Mine").target
+    return catalog.find("task", f"{name}.py:Mine").target
 
 
 SOURCE = '''

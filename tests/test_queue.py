@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rlcmp
-from rlcmp.experiment.settings import Evaluation
-from rlcmp.scoring import chance_score
+from rlcmp.config.settings import Evaluation
+from rlcmp.experiment.scoring import chance_score
 from rlcmp.tasks.queue import QueueState, freed_servers
 
 POLICIES = {
@@ -25,7 +25,7 @@ POLICIES = {
 def test_fixed_policies_score_as_in_the_original_simulator(name):
     task, reference = rlcmp.make_task("queue"), REFERENCE["queue"][name]
     if name == "random":
-        score = chance_score(task, Evaluation(steps=500_000, repeats=16))
+        score = chance_score(rlcmp.TaskSpec.of(task), Evaluation(steps=500_000, repeats=16))
     else:
         score = rlcmp.score(task, POLICIES[name], steps=500_000, repeats=16)
     # Four times the reference's steps have half its standard error.

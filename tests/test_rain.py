@@ -7,8 +7,8 @@ import pytest
 from helpers import REFERENCE
 
 import rlcmp
-from rlcmp.experiment.settings import Evaluation
-from rlcmp.scoring import chance_score
+from rlcmp.config.settings import Evaluation
+from rlcmp.experiment.scoring import chance_score
 from rlcmp.tasks.rain import RainState
 
 
@@ -30,7 +30,7 @@ POLICIES = {
 def test_fixed_policies_score_as_in_the_original_simulator(name):
     task, reference = rlcmp.make_task("rain"), REFERENCE["rain"][name]
     if name == "random":
-        score = chance_score(task, Evaluation(steps=200_000))
+        score = chance_score(rlcmp.TaskSpec.of(task), Evaluation(steps=200_000))
     else:
         score = rlcmp.score(task, POLICIES[name], steps=200_000)
     combined = reference["standard_error"] * 1.25**0.5

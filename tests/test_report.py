@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import rlcmp
-from rlcmp import limits
 from rlcmp.analysis import report, score_figures
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
-from rlcmp.tables import read_csv, write_csv
+from rlcmp.config import limits
+from rlcmp.store.tables import read_csv, write_csv
 
 LABELS = ["<b>x</b>", "=1+1", "a/../b", "$x_1", "é 数", "_$y$", "NA"]
 CLEAN = "task,method,seed,score\nt,a,0,1.5\nt,a,1,2.25\nt,b,0,-3\nt,b,1,5e-1\n"
@@ -245,7 +245,7 @@ def test_the_limit_counts_the_pairs_on_every_task():
     limits.check_comparisons([707, 29, 7, 2, 2, 1], seeds=100)  # 249,571 + 406 + 21 + 1 + 1
     with pytest.raises(rlcmp.InputError, match="250,001 comparisons"):
         limits.check_comparisons(iter([707, 29, 7, 2, 2, 2]))
-    code = "import sys, rlcmp.limits; assert not {'jax', 'pandas'} & set(sys.modules)"
+    code = "import sys, rlcmp.config.limits; assert not {'jax', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

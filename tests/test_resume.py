@@ -14,8 +14,8 @@ from helpers import folder_contents, small_config, write_config
 import rlcmp
 from rlcmp.errors import Interrupted, StorageError
 from rlcmp.experiment import capacity, training
-from rlcmp.experiment.batch import Batch
-from rlcmp.experiment.store import locked
+from rlcmp.experiment.folder import locked
+from rlcmp.store.batch import Batch
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -25,7 +25,8 @@ def run(config, out="out"):
 
 
 def same_runs(first, second):
-    return Path(first, "runs.csv").read_bytes() == Path(second, "runs.csv").read_bytes()
+    tables = ("runs.csv", "metrics.csv")
+    return all(Path(first, x).read_bytes() == Path(second, x).read_bytes() for x in tables)
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ def test_a_full_disk_is_an_error_after_which_the_same_call_goes_on(finished, mon
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("rlcmp.experiment.batch.checksum", full)
+        patch.setattr("rlcmp.store.batch.checksum", full)
         with pytest.raises(StorageError, match=r"policies-100: No space left.*same command"):
             run(small_config())
     assert same_runs(run(small_config()).folder, finished.folder)

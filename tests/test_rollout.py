@@ -29,17 +29,19 @@ class CountsItsSteps:
 
 
 def experience(task, policy, steps, workers=2):
-    agent, key = agent_of(policy), jax.random.key(0)
-    start = start_workers(task, agent, key, workers)
-    return collect(task, agent, start, jnp.zeros((steps, workers)), key)[1]
+    task, key = rlcmp.TaskSpec.of(task), jax.random.key(0)
+    start = start_workers(task, agent := agent_of(task, policy), key, workers)
+    return collect(task, agent, start, key, steps)[1]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 def test_an_episode_end_resets_task_and_memory_and_keeps_the_last_observation(ending, workers):
     seen = experience(Counter(3, ending), CountsItsSteps(), 7, workers)
-    assert seen.observation[:, 0].tolist() == seen.action[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
-    assert seen.next_observation[:, 0].tolist() == [1, 2, 3, 1, 2, 3, 1]
+    assert (
+        seen.observation.value[:, 0].tolist() == seen.action[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
+    )
+    assert seen.next_observation.value[:, 0].tolist() == [1, 2, 3, 1, 2, 3, 1]
     assert seen.ended[:, 0].tolist() == [False, False, True] * 2 + [False]
     assert bool(seen.terminated.any()) == (ending == "terminated")
 

@@ -8,11 +8,11 @@ import pytest
 from helpers import folder_contents, small_config
 
 import rlcmp
-from rlcmp.experiment.batch import Batch, Scores
-from rlcmp.experiment.config import parse_config
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source
 from rlcmp.experiment.driver import final_runs
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.source import read_source
+from rlcmp.store.batch import Batch, Scores
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -193,5 +193,5 @@ def test_score_explains_a_faulty_policy(policy, words):
 
 
 def test_a_restored_policy_refuses_other_observations(finished):
-    with pytest.raises(rlcmp.InputError, match=r"shape \[3\], not \[2\]"):
+    with pytest.raises(rlcmp.InputError, match=r"has the shape \[2\], and .* the shape \[3\]"):
         finished.policy("queue", "average")([1, 2])

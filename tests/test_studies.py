@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import stats
 
 import rlcmp
-from rlcmp.experiment.source import read_source
+from rlcmp.config.source import read_source
 from rlcmp.studies.acp import landscape, paper, parameters, tables
 from rlcmp.studies.acp.study import Study as AcpStudy
 from rlcmp.studies.continuing import chain, contrasts, distillation

@@ -1,19 +1,17 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Corridor, Cycle, Wander, action_values, make_method, train
+from helpers import Corridor, Cycle, Wander, action_values, make_method, recording, train
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_td import PlainTD, weights_of
 
 import rlcmp
-from rlcmp.engine.method import Clock
-from rlcmp.engine.rollout import Experience
-from rlcmp.methods import criteria
-from rlcmp.methods.exploration import BE_GREEDY, draw_cues
-from rlcmp.methods.network_update import optimizer
-from rlcmp.methods.table_update import averaged_changes, sequential_changes
+from rlcmp.engine.collector import Collector
+from rlcmp.methods.parts.tabular import averaged_changes, sequential_changes
 
 
 @pytest.mark.parametrize(
@@ -31,20 +29,24 @@ from rlcmp.methods.table_update import averaged_changes, sequential_changes
 def test_errors_on_worked_numbers(criterion, task, ending, expected):
     reward, duration, gain, value, following = jnp.array([4.0, 2.0, 1.5, 3.0, 10.0])
     ends = jnp.array([ending == "terminated", ending is not None])
-    seen = Experience(None, None, reward, duration, *ends, None, None)
-    terms = make_method("q_learning", criterion=criterion, gamma=0.9).terms(task, seen, gain)
-    assert criteria.td_error(value, terms, following) == pytest.approx(expected, 1e-5)
+    seen = rlcmp.Transition(None, None, reward, duration, *ends, None)
+    terms = rlcmp.Criterion(criterion=criterion, gamma=0.9).terms(
+        task, seen, rlcmp.Gain(gain, None)
+    )
+    assert rlcmp.td_targets(terms, following) - value == pytest.approx(expected, 1e-5)
 
 
 def test_gain_on_worked_numbers():
     errors, durations = jnp.array([[1.0, 4.0], [3.0, 8.0]]), jnp.ones((2, 2))
-    assert criteria.gain_after_mean(jnp.float32(1), 0.5, errors) == 1 + 0.5 * 4
+    average, terms = rlcmp.Criterion(criterion="average", beta=0.5), rlcmp.Terms(0, durations, 1)
+    gain = rlcmp.Gain(jnp.float32(1), None)
+    assert average.update_gain(gain, terms, errors).value == 1 + 0.5 * 4
     # The first worker moves it by 1, which leaves 6 - 1 of the second's error.
-    assert criteria.gain_after_turns(jnp.float32(1), 0.5, errors, durations) == 1 + 1 + 2.5
+    assert average.update_gain(gain, terms, errors, in_turn=True).value == 1 + 1 + 2.5
 
 
 def test_rmsprop_on_worked_numbers():
-    rule = optimizer(0.5)
+    rule = rlcmp.rmsprop(0.5).transformation
     changes, _ = rule.update(jnp.array([60.0, -80.0]), rule.init(jnp.zeros(2)))
     # The norm of 100 is clipped to 40.
     expected = [-0.5 * 24 / np.sqrt(5.76 + 0.1), 0.5 * 32 / np.sqrt(10.24 + 0.1)]
@@ -91,30 +93,29 @@ def test_agrees_with_a_plain_reference(name, criterion, model, updates, traces):
     options = {"gamma": 0.9, "beta": 0.1, "hidden": [4, 3], "epsilon": 0.3, "learning_rate": 0.2}
     options |= {"workers": 3, "rollout": 4, "target_period": 36, **traces}
     method = make_method(name, criterion=criterion, model=model, updates=updates, **options)
-    state = jax.jit(lambda key: method.init(task, key))(jax.random.key(0))
-    plain = PlainTD(method, task, state.params, state.reference)
-
-    @jax.jit
-    def iterate(state, key, clock):
-        return method.iterate(task, state, key, clock), method.act(task, state, key, clock)[1:]
+    collector = Collector(recording(method), task)
+    state = jax.jit(lambda key: collector.init(task, key))(jax.random.key(0))
+    plain = PlainTD(method, task, state.learner.params, state.learner.gain.reference)
+    iterate = jax.jit(lambda *x: collector.iterate(task, *x))
 
     for iteration in range(10):
-        clock = Clock(jnp.uint32(iteration), jnp.float32(iteration / 10))
-        state, experience = iterate(state, jax.random.key(iteration + 1), clock)
-        plain.learn(*jax.tree.map(np.asarray, experience), iteration / 10)
-    for ours, expected in zip(weights_of(state.params), plain.weights, strict=True):
+        clock = rlcmp.Clock(jnp.uint32(iteration), jnp.float32(iteration / 10))
+        state, logged = iterate(state, jax.random.key(iteration + 1), clock)
+        plain.learn(jax.tree.map(np.asarray, logged["transitions"]), iteration / 10)
+    for ours, expected in zip(weights_of(state.learner.params), plain.weights, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
-    assert state.gain == pytest.approx(plain.gain, abs=1e-4)
+    assert state.learner.gain.value == pytest.approx(plain.gain, abs=1e-4)
 
 
 @pytest.mark.parametrize("task", [rlcmp.make_task("queue"), Wander()])
 def test_sarsa_takes_the_action_that_it_bootstrapped_on(task):
     method = make_method("sarsa", epsilon=0.5, learning_rate=5.0, gamma=0.9)
-    clock = Clock(jnp.uint32(0), jnp.float32(0))
+    method = Collector(recording(method), task)
 
     def iterate(state, key):
-        _, seen, next_actions = method.act(task, state, key, clock)
-        return method.iterate(task, state, key, clock), (seen.action, next_actions, seen.ended)
+        state, logged = method.iterate(task, state, key, rlcmp.Clock.at_start())
+        seen = logged["transitions"]
+        return state, (seen.action, seen.next_action, seen.ended)
 
     keys = jax.random.split(jax.random.key(0), 30)
     recorded = jax.jit(lambda: jax.lax.scan(iterate, method.init(task, keys[0]), keys)[1])()
@@ -123,14 +124,17 @@ def test_sarsa_takes_the_action_that_it_bootstrapped_on(task):
 
 
 def test_each_worker_has_its_own_schedule():
-    method = make_method("q_learning")
-    final = method.final_epsilons(jax.random.key(0), 20_000)
+    exploration = make_method("q_learning").exploration
+    final = exploration.final_epsilons(jax.random.key(0), 20_000)
     shares = [np.isclose(final, epsilon).mean() for epsilon in (0.1, 0.01, 0.5)]
     assert shares == pytest.approx([0.4, 0.3, 0.3], abs=0.015)
     for progress, expected in [(0, 1), (0.4, (1 + final) / 2), (0.8, final), (1, final)]:
-        np.testing.assert_allclose(method.epsilons(final, progress), expected, atol=1e-6)
-    cues = draw_cues(jax.random.key(0), jnp.array([0, 0.25, 1]), 2, 20_000)
-    assert (cues != BE_GREEDY).mean(0).tolist() == pytest.approx([0, 0.25, 1], abs=0.01)
+        now = exploration.epsilon_now(final, jnp.arange(20_000), rlcmp.Clock(0, progress))
+        np.testing.assert_allclose(now, expected, atol=1e-6)
+    task, keys = rlcmp.TaskSpec.of(Cycle()), jax.random.split(jax.random.key(0), 20_000)
+    for epsilon in (0, 0.25, 1):
+        act = partial(rlcmp.epsilon_greedy, task, -1, epsilon, rlcmp.Observation(0))
+        assert (jax.vmap(act)(keys) != -1).mean() == pytest.approx(epsilon, abs=0.01)
 
 
 PROBE = {"target_period": 0, "learning_rate": 0.05, "epsilon": 0.5, "hidden": [8]}
@@ -152,7 +156,9 @@ def test_learns_the_discounted_values_of_a_probe(name, first_pays, model):
 )
 def test_learns_the_reward_rate_of_a_probe(name, criterion, reward):
     method = make_method(name, model="table", criterion=criterion, beta=0.01, **PROBE)
-    assert train(Cycle(duration=2.0), method, 400_000).gain == pytest.approx(reward / 2, abs=0.02)
+    assert train(Cycle(duration=2.0), method, 400_000).gain.value == pytest.approx(
+        reward / 2, abs=0.02
+    )
 
 
 @pytest.mark.parametrize("name", ["q_learning", "sarsa"])

@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rlcmp.files import replacing
+from rlcmp.system.files import replacing
 
 # Okabe and Ito's palette, less its yellow. Past seven methods, dashes and markers tell them apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -11,8 +11,8 @@ from tabulate import tabulate
 
 from rlcmp.analysis import plotting, score_figures, table_formats, tuning_figures
 from rlcmp.analysis.findings import Findings
-from rlcmp.files import write_text
-from rlcmp.tables import write_csv
+from rlcmp.store.tables import write_csv
+from rlcmp.system.files import write_text
 
 _SHOWN_ROWS = 60
 _SHOWN_NOTICES = 5

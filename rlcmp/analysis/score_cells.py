@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rlcmp.errors import InputError, notify
-from rlcmp.tables import unescape
+from rlcmp.store.tables import unescape
 
 # Either a number with three decimals, or one whose thousands are grouped.
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from rlcmp import limits
 from rlcmp.analysis import score_cells
+from rlcmp.config import limits
+from rlcmp.config.columns import RUN_COLUMNS
 from rlcmp.errors import InputError, located
-from rlcmp.files import read_users_text
-from rlcmp.manifest import RUN_COLUMNS
+from rlcmp.system.files import read_users_text
 
 MAX_BYTES = 500_000_000
 _NEEDED = ("task", "method", "seed", "score")

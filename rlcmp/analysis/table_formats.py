@@ -10,8 +10,8 @@ import pandas as pd
 from tabulate import tabulate
 
 from rlcmp.analysis.verdict import number
-from rlcmp.files import write_text
-from rlcmp.tables import write_csv
+from rlcmp.store.tables import write_csv
+from rlcmp.system.files import write_text
 
 MAX_ROWS = 2_000
 """Longer tables are cut here; their CSV files are whole."""

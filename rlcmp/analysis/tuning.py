@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import special, stats
 
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.manifest import RUN_COLUMNS
-from rlcmp.search import RANGES, Search
-from rlcmp.toml_text import plain_text, toml_key, toml_value
+from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.options.search import RANGES, Search
+from rlcmp.options.toml_text import plain_text, toml_key, toml_value
 
 _EDGE = 0.1
 _EDGE_LEVEL = 0.01

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from rlcmp.analysis import plotting, tuning
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.score_figures import MAX_PANELS, method_styles, task_panels
-from rlcmp.search import RANGES, Search
+from rlcmp.options.search import RANGES, Search
 
 _MAX_DOTS = 1_500
 

@@ -1,1 +1,1 @@
-"""Users' own tasks, methods and models: loading, checking and fingerprinting them."""
+"""Users' own tasks, methods and models: checking and fingerprinting them."""

@@ -9,16 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from rlcmp.cpu import switch
-from rlcmp.custom.blame import blaming
-from rlcmp.engine.faults import Fault, raise_worst
-from rlcmp.engine.kernel import compile_program
+from rlcmp.cpu.kernel import compile_program
+from rlcmp.cpu.lanes import lanewise
+from rlcmp.engine.faults import fault_of_step, raise_worst
 from rlcmp.engine.packing import pack
-from rlcmp.engine.tracing import size_in_bytes
+from rlcmp.engine.rollout import observe
 from rlcmp.errors import InputError
 from rlcmp.numerics import noise
-from rlcmp.numerics.lanes import lanewise
+from rlcmp.numerics.tracing import size_in_bytes
+from rlcmp.system.blame import blaming
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.spaces import Discrete, Levels, Space
+from rlcmp.tasks.spec import TaskSpec
 
 _COPIES, _STEPS = 16, 500
 _MOST_RECORDED_BYTES = 5 * 10**7
@@ -30,22 +32,27 @@ class Played(NamedTuple):
     """All that a task computes from one state and key."""
 
     reset: Any
-    observe: Array
+    observe: Any
     """Before and after the step."""
+    legal_actions: Array | None
     step: Step
+    fault: Array
 
 
 def check_random_play(task: Task) -> None:
+    spec = TaskSpec.of(task)
     with blaming("the task"):
-        states, keys, played = _play(task)
-        _check_observations(
-            task.observations, np.reshape(played.observe, (-1, *task.observations.shape))
-        )
-        _check_steps(task, played.step)
-        check_fast_path(task, states, keys, played)
+        states, keys, played = play_at_random(spec)
+        for place, space, values in spec.observations.leaves(played.observe):
+            _check_observations(
+                f"observation{place}", space, np.reshape(values, (-1, *space.shape))
+            )
+        _check_steps(played.step)
+        raise_worst(spec, np.asarray(played.fault))
+        check_fast_path(spec, states, keys, played)
 
 
-def check_fast_path(task: Task, states: Any, keys: Array, played: Played) -> None:
+def check_fast_path(task: TaskSpec, states: Any, keys: Array, played: Played) -> None:
     """Redo each step with plain `jax.vmap`, from the same state, so that no rounding builds up."""
     if not switch.is_on():
         return
@@ -61,14 +68,23 @@ def check_fast_path(task: Task, states: Any, keys: Array, played: Played) -> Non
             )
 
 
-def _one_step(task: Task, state: Any, key: Array) -> Played:
-    step = task.step(state, noise.below(noise.words(key)[0], task.actions), noise.derive(key, 1))
-    observations = jnp.stack([task.observe(state), task.observe(step.state)])
-    return Played(task.reset(noise.derive(key, 2)), observations, step)
+def _one_step(task: TaskSpec, state: Any, key: Array) -> Played:
+    before = observe(task, state)
+    action = task.random_action(noise.words(key)[0], before.legal_actions)
+    step = task.simulator.step(state, action, noise.fold_in(key, 1))
+    return Played(
+        reset=task.simulator.reset(noise.fold_in(key, 2)),
+        observe=jax.tree.map(
+            lambda *x: jnp.stack(x), before.value, observe(task, step.state).value
+        ),
+        legal_actions=before.legal_actions,
+        step=step,
+        fault=fault_of_step(task, state, before, action, step),
+    )
 
 
-def _play(task: Task) -> tuple[Any, Array, Played]:
-    """Arrays [steps, ...] of several copies of the task, compiled as they are for training."""
+def play_at_random(task: TaskSpec) -> tuple[Any, Array, Played]:
+    """States, keys and what came of them, as arrays [steps, ...], compiled as training is."""
 
     def play_step(carry: Any, key: Array) -> Any:
         state, age = carry
@@ -81,9 +97,9 @@ def _play(task: Task) -> tuple[Any, Array, Played]:
         return carry, (state, key, played)
 
     def play_copy(number: Array, steps: int) -> Any:
-        key = noise.derive(jax.random.key(0), number)
-        start = task.reset(noise.derive(key, 0, 1)), 0
-        return lax.scan(lambda x, t: play_step(x, noise.derive(key, t)), start, jnp.arange(steps))
+        key = noise.fold_in(jax.random.key(0), number)
+        start = task.simulator.reset(noise.fold_in(key, 0, 1)), 0
+        return lax.scan(lambda x, t: play_step(x, noise.fold_in(key, t)), start, jnp.arange(steps))
 
     def play_all(numbers: Array) -> Any:
         (_, ages), record = lanewise(partial(play_copy, steps=steps))(numbers)
@@ -91,8 +107,8 @@ def _play(task: Task) -> tuple[Any, Array, Played]:
             lambda x: jnp.moveaxis(x, -1, 0).reshape(_COPIES * steps, *x.shape[1:-1]), record
         )
 
-    state = jax.eval_shape(task.reset, jax.random.key(0))
-    step_bytes = 3 * size_in_bytes(state) + 2 * task.observations.low.nbytes
+    state = jax.eval_shape(task.simulator.reset, jax.random.key(0))
+    step_bytes = 3 * size_in_bytes(state) + 2 * size_in_bytes(task.observations.example())
     steps = int(np.clip(_MOST_RECORDED_BYTES // (_COPIES * max(step_bytes, 1)), 10, _STEPS))
     copies = jnp.arange(_COPIES)
     program = compile_program(
@@ -112,7 +128,7 @@ def _differ(ours: np.ndarray, expected: np.ndarray) -> np.ndarray:
     )
 
 
-def _check_steps(task: Task, step: Step) -> None:
+def _check_steps(step: Step) -> None:
     rewards, durations = (np.asarray(x, float) for x in (step.reward, step.duration))
     if not np.isfinite(rewards).all():
         raise InputError(
@@ -120,11 +136,9 @@ def _check_steps(task: Task, step: Step) -> None:
         )
     if not (good := np.isfinite(durations) & (durations >= 0)).all() or not durations.any():
         raise InputError(f"step gave the duration {durations[good.argmin()]}. Time must move on.")
-    if task.horizon is None and np.logical_or(step.terminated, step.truncated).any():
-        raise_worst(task, np.array(Fault.NO_HORIZON))
 
 
-def _check_observations(space: Space, seen: np.ndarray) -> None:
+def _check_observations(name: str, space: Space, seen: np.ndarray) -> None:
     seen = np.asarray(seen)
     slack = 1e-5 * np.abs(np.nan_to_num(seen.astype(float), posinf=0, neginf=0))
     inside = np.isfinite(seen) & (seen + slack >= space.low) & (seen - slack <= space.high)
@@ -132,7 +146,7 @@ def _check_observations(space: Space, seen: np.ndarray) -> None:
         sample, *element = np.argwhere(~inside)[0].tolist()
         at = tuple(element)
         raise InputError(
-            f"observation{element or ''} was {seen[sample][at]:g}, outside its bounds "
+            f"{name}{element or ''} was {seen[sample][at]:g}, outside its bounds "
             f"{space.low[at]:g} to {space.high[at]:g}. Widen the bounds, or clip it in observe."
         )
     if isinstance(space, Discrete) and (seen != seen.round()).any():
@@ -141,6 +155,6 @@ def _check_observations(space: Space, seen: np.ndarray) -> None:
         values = np.unique(seen[:, place])
         if not (listed := np.isclose(values[:, None], levels).any(1)).all():
             raise InputError(
-                f"observation[{place}] was {values[~listed][0]:g}, which is not among its levels. "
+                f"{name}[{place}] was {values[~listed][0]:g}, which is not among its levels. "
                 "Add it."
             )

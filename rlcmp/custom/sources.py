@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rlcmp.custom.blame import is_users
 from rlcmp.custom.syntax import function_syntax, own_code_digest
+from rlcmp.system.blame import is_users
 
 _INFRASTRUCTURE = {*sys.stdlib_module_names, "jax", "jaxlib", "flax", "optax", "chex", "numpy"}
 _INFRASTRUCTURE |= {"scipy", "pandas", "ml_dtypes"}

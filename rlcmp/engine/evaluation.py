@@ -1,5 +1,6 @@
 """Measure how much an agent earns."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,24 +8,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.cpu.lanes import lanewise, vmap
 from rlcmp.engine.faults import worst_fault
-from rlcmp.engine.policy import Agent
+from rlcmp.engine.policy import Agent, Policy, agent_of
 from rlcmp.engine.rollout import (
-    Outcome,
-    Purpose,
+    Transition,
     Worker,
+    completed,
     interact,
     start_workers,
-    stream,
+    step_noise,
     watched,
     worker_at,
 )
-from rlcmp.numerics.lanes import lanewise
 from rlcmp.numerics.sums import RunningSum, pairwise_sum
-from rlcmp.tasks.base import EnumerableTask, Task
+from rlcmp.tasks.base import EnumerableTask
+from rlcmp.tasks.spec import TaskSpec
 
 # Sums are kept in blocks of this many steps, so that float32 stays accurate over billions.
 _BLOCK = 4096
+_ENOUGH_LANES = 16
 _SHORT_EPISODE = 12
 """Up to this horizon a plain sum is accurate enough."""
 
@@ -39,15 +42,15 @@ class Tally(NamedTuple):
     """The code of a `Fault`. With one, the totals mean nothing."""
 
 
-def evaluate(task: Task, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
+def evaluate(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
     """The tally of a deterministic agent: exact if the task allows, else by `play_steps`."""
     agent = agent._replace(is_trusted=False)
-    if isinstance(task, EnumerableTask):
-        return play_episodes(task, agent, key, task.starts)[0]
+    if isinstance(task.simulator, EnumerableTask):
+        return play_episodes(task, agent, key, task.simulator.starts)[0]
     return play_steps(task, agent, key, steps, repeats)
 
 
-def play_steps(task: Task, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
+def play_steps(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
     """Play `repeats` copies for `steps` steps each.
 
     Episodes that are under way by then are played to their end: dropping them would favour
@@ -80,10 +83,11 @@ def play_steps(task: Task, agent: Agent, key: Array, steps: Any, repeats: int) -
     return Tally(pairwise_sum(reward.total), pairwise_sum(clock.total), worst_fault(workers))
 
 
-def play_episodes(task: Task, agent: Agent, key: Array, episodes: int) -> tuple[Tally, Array]:
+def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tuple[Tally, Array]:
     """Play one episode in each of `episodes` copies; also count the steps that they lasted."""
-    if isinstance(task, EnumerableTask) and episodes == task.starts:
-        workers = lanewise(lambda i: worker_at(task, agent, task.start(i)))(jnp.arange(episodes))
+    if isinstance(task.simulator, EnumerableTask) and episodes == task.simulator.starts:
+        first_state = task.simulator.start
+        workers = lanewise(lambda i: worker_at(task, agent, first_state(i)))(jnp.arange(episodes))
         workers = watched(task, agent, workers)
     else:
         workers = start_workers(task, agent, key, episodes)._replace(deck=None)
@@ -91,7 +95,7 @@ def play_episodes(task: Task, agent: Agent, key: Array, episodes: int) -> tuple[
     def going(carry: Any) -> Array:
         time, _, live, *_ = carry
         # Most episodes of an enumerable task run to the horizon, and a plain count is cheaper.
-        return time < task.horizon if isinstance(task, EnumerableTask) else live.any()
+        return time < task.horizon if isinstance(task.simulator, EnumerableTask) else live.any()
 
     def play_step(carry: Any) -> Any:
         time, before, live, returns, steps = carry
@@ -112,15 +116,37 @@ def play_episodes(task: Task, agent: Agent, key: Array, episodes: int) -> tuple[
     return tally, steps.sum()
 
 
+def play_population(
+    task: TaskSpec, policy_of: Callable[[Array], Policy], genomes: Array, key: Array, length: int
+) -> tuple[Tally, Array | None]:
+    """Play each of `genomes` [individuals, genes] for `length` episodes, on the same random events.
+
+    Also gives the steps that each took. In a continuing task, `length` is that number.
+    """
+
+    def play(genome: Array) -> tuple[Tally, Array | None]:
+        agent = agent_of(task, policy_of(genome))
+        if task.horizon is None:
+            return play_steps(task, agent, key, length, 1), None
+        return play_episodes(task, agent, key, length)
+
+    # Whichever there are enough of, episodes or individuals, go in a CPU's vector lanes.
+    has_enough = task.horizon is not None and length >= _ENOUGH_LANES
+    return (jax.vmap(play) if has_enough else vmap(play))(genomes)
+
+
 def _step_all(
-    task: Task, agent: Agent, workers: Worker, key: Array, time: Array, count: int, *, restart: bool
-) -> tuple[Worker, Outcome]:
-    def step(worker: Worker, number: Array) -> tuple[Worker, Outcome]:
-        cue = stream(key, Purpose.CUE, number, time)[0]
-        reset_bits = stream(key, Purpose.RESET, number, time) if restart else None
-        return interact(
-            task, agent, worker, cue, stream(key, Purpose.STEP, number, time), reset_bits
-        )
+    task: TaskSpec,
+    agent: Agent,
+    workers: Worker,
+    key: Array,
+    time: Array,
+    count: int,
+    *,
+    restart: bool,
+) -> tuple[Worker, Transition]:
+    def step(worker: Worker, number: Array) -> tuple[Worker, Transition]:
+        return interact(task, agent, worker, number, step_noise(key, number, time, restart=restart))
 
     workers, seen = lanewise(step)(workers, jnp.arange(count))
-    return workers, seen.completed()
+    return workers, completed(seen)

@@ -12,15 +12,19 @@ import numpy as np
 from jax import Array
 
 from rlcmp.errors import InputError
-from rlcmp.tasks.base import Step, Task, is_built_in
+from rlcmp.tasks.base import Step, is_built_in
+from rlcmp.tasks.spec import Observation, TaskSpec
 
 
 class Fault(enum.IntEnum):
     """Among several, the highest is reported."""
 
     NONE = 0
+    NAN_ACTION = enum.auto()
     ACTION = enum.auto()
-    """The only one that is not the task's."""
+    ILLEGAL_ACTION = enum.auto()
+    """Up to here they are the policy's, and from here on the task's."""
+    NO_LEGAL_ACTION = enum.auto()
     NO_HORIZON = enum.auto()
     UNDECLARED_OBSERVATION = enum.auto()
     NAN_OBSERVATION = enum.auto()
@@ -30,6 +34,18 @@ class Fault(enum.IntEnum):
 
 
 _EXPLANATIONS = {
+    Fault.NAN_ACTION: (
+        "the policy gave a NaN action. A restored policy does so for an observation that its own "
+        "task does not have."
+    ),
+    Fault.ILLEGAL_ACTION: (
+        "the policy chose an illegal action. Give it a last parameter, legal_actions, and let it "
+        "choose among those."
+    ),
+    Fault.NO_LEGAL_ACTION: (
+        "legal_actions is all false in a state that is not terminal. Allow an action there, or "
+        "end the episode with terminated."
+    ),
     Fault.ACTION: (
         "the policy gave an action outside 0 to {last_action}. Keep it in that range. A restored "
         "policy gives -1 for an observation that its own task does not have."
@@ -62,17 +78,19 @@ class FaultRecord(NamedTuple):
         return FaultRecord(jnp.where(self.code == Fault.NONE, code, self.code))
 
 
-def may_be_faulty(task: Task) -> bool:
+def may_be_faulty(task: TaskSpec) -> bool:
     """Our own simulators are tested, and so are spared the time that watching takes."""
-    return not is_built_in(task) or task._suite is not None
+    return not is_built_in(task.simulator) or task.simulator._suite is not None
 
 
-def fault_of_step(task: Task, observation: Array, action: Array, step: Step) -> Array:
+def fault_of_step(
+    task: TaskSpec, state: Any, observation: Observation, action: Array, step: Step
+) -> Array:
     """The first thing to go wrong in one step. Whatever follows from it is not to blame."""
-    checks: list[tuple[Any, Fault]] = [((action < 0) | (action >= task.actions), Fault.ACTION)]
+    checks = _action_checks(task, observation, action)
     if may_be_faulty(task):
         reward, duration = (jnp.asarray(x, jnp.float32) for x in (step.reward, step.duration))
-        checks = _observation_checks(task, observation) + checks
+        checks = _state_checks(task, state, terminated=False) + checks
         checks += [
             (jnp.isnan(reward), Fault.NAN_REWARD),
             (jnp.isinf(reward), Fault.INFINITE_REWARD),
@@ -81,7 +99,7 @@ def fault_of_step(task: Task, observation: Array, action: Array, step: Step) -> 
         if task.horizon is None:
             checks.append((jnp.logical_or(step.terminated, step.truncated), Fault.NO_HORIZON))
         else:  # No action follows an episode's last observation, but learners read it.
-            checks += _observation_checks(task, task.observe(step.state))
+            checks += _state_checks(task, step.state, step.terminated)
     code = jnp.int32(Fault.NONE)
     for is_wrong, fault in reversed(checks):
         code = jnp.where(is_wrong, jnp.int32(fault), code)
@@ -95,16 +113,33 @@ def worst_fault(tree: Any) -> Array:
     return jnp.stack([jnp.int32(Fault.NONE), *codes]).max()
 
 
-def raise_worst(task: Task, codes: np.ndarray, diverged: Any = False) -> None:
+def raise_worst(task: TaskSpec, codes: np.ndarray, diverged: Any = False) -> None:
     """Explain the worst fault of some runs. One that has `diverged` may take any action."""
-    excused = (codes == Fault.ACTION) & diverged
+    excused = (codes <= Fault.ILLEGAL_ACTION) & diverged
     if fault := Fault(np.where(excused, Fault.NONE, codes).max(initial=Fault.NONE)):
-        raise InputError(_EXPLANATIONS[fault].format(last_action=task.actions - 1))
+        last_action = None if task.is_continuous else task.actions - 1
+        raise InputError(_EXPLANATIONS[fault].format(last_action=last_action))
 
 
-def _observation_checks(task: Task, observation: Array) -> list[tuple[Any, Fault]]:
-    observation = jnp.asarray(observation)
-    return [
-        (~jnp.isfinite(observation).all(), Fault.NAN_OBSERVATION),
+def _action_checks(
+    task: TaskSpec, observation: Observation, action: Array
+) -> list[tuple[Any, Fault]]:
+    if task.is_continuous:
+        return [(jnp.isnan(action).any(), Fault.NAN_ACTION)]
+    checks = [((action < 0) | (action >= task.actions), Fault.ACTION)]
+    if observation.legal_actions is not None:
+        checks.append((~observation.legal_actions[action], Fault.ILLEGAL_ACTION))
+    return checks
+
+
+def _state_checks(task: TaskSpec, state: Any, terminated: Any) -> list[tuple[Any, Fault]]:
+    observation = task.observations.as_arrays(task.simulator.observe(state))
+    is_finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(observation)]).all()
+    checks = [
+        (~is_finite, Fault.NAN_OBSERVATION),
         (~task.observations.admits(observation), Fault.UNDECLARED_OBSERVATION),
     ]
+    if task.has_mask:
+        can_go_on = jnp.asarray(task.simulator.legal_actions(state)).any()
+        checks.append((~jnp.logical_or(can_go_on, terminated), Fault.NO_LEGAL_ACTION))
+    return checks

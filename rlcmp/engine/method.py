@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from rlcmp.engine.policy import Policy
@@ -17,9 +18,31 @@ class Clock(NamedTuple):
     progress: Array
     """The fraction of the budget that is spent, for schedules."""
 
+    @classmethod
+    def at_start(cls) -> "Clock":
+        zeros: Any = np.uint32(0), np.float32(0)
+        return cls(*zeros)
+
+
+Metrics = dict[str, Any]
+"""Numbers to log, by name. An array is logged as its mean."""
+
+
+class Logged(NamedTuple):
+    """What `Method.iterate` returns in place of the bare state, if it has metrics."""
+
+    state: Any
+    metrics: Metrics
+
+    @classmethod
+    def of(cls, result: Any) -> "Logged":
+        return result if isinstance(result, cls) else cls(result, {})
+
 
 class Method(ABC):
     """Pure functions of one run, whose state is any pytree of arrays.
+
+    This is the general form, in which the method steps the task itself. Most are a `Learner`.
 
     The constructor's parameters are the method's options. Those that hold a float arrive as
     traced scalars, so that one compiled program serves all their values.
@@ -42,7 +65,7 @@ class Method(ABC):
 
     @abstractmethod
     def iterate(self, task: Task, state: Any, key: Array, clock: Clock) -> Any:
-        """The state after one more iteration."""
+        """The state after one more iteration, bare or `Logged` with metrics."""
 
     @abstractmethod
     def snapshot(self, state: Any) -> Any:

@@ -8,22 +8,30 @@ import jax.numpy as jnp
 Packed = dict[str, Any]
 
 
+def named(tree: Any) -> Packed:
+    """The leaves of `tree` by their paths."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def unnamed(leaves: Packed, like: Any) -> Any:
+    """The inverse of `named`, for a tree of the structure of `like`."""
+    return jax.tree.map_with_path(lambda path, _: leaves[_name(path)], like)
+
+
 def pack(tree: Any) -> Packed:
-    """The leaves of `tree` by their paths, with random keys as their words."""
-    return {
-        _name(path): jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    """As `named`, with every leaf an array, and random keys as their words."""
+    return named(
+        jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else jnp.asarray(x), tree)
+    )
 
 
 def unpack(packed: Packed, like: Any) -> Any:
     """The inverse of `pack`, for a tree of the structure and types of `like`."""
 
-    def restore(path: Any, leaf: Any) -> Any:
-        array = packed[_name(path)]
+    def restore(array: Any, leaf: Any) -> Any:
         return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
 
-    return jax.tree.map_with_path(restore, like)
+    return jax.tree.map(restore, unnamed(packed, like), like)
 
 
 def _name(path: Any) -> str:

@@ -1,67 +1,82 @@
-"""Policies, with and without memory, behind one interface."""
+"""Policies as users write them, and agents, which is how a rollout sees whoever acts."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
 
-from rlcmp.errors import InputError
 from rlcmp.numerics import noise
+from rlcmp.tasks.spec import Observation, TaskSpec
 
 
 class PolicyWithMemory(Protocol):
     def init(self) -> Any:
         """The memory at the start of an episode."""
 
-    def step(self, memory: Any, observation: Array) -> tuple[Any, Array]:
+    def step(self, memory: Any, observation: Any) -> tuple[Any, Array]:
         """The next memory, and the action."""
 
 
-Policy = Callable[[Array], Array] | PolicyWithMemory
+Policy = Callable[..., Any] | PolicyWithMemory
+"""A function from observation to action, or an object with memory.
+
+Either is also given the mask of legal actions, if it has a last parameter for it.
+"""
+
+
+class Decision(NamedTuple):
+    """An action, with what else came of choosing it."""
+
+    action: Array
+    memory: Any = ()
+    """For the next step. It is cleared when an episode ends."""
+    extras: Any = ()
+    """Any arrays to record with the step, such as the action's log-probability."""
 
 
 class Agent(NamedTuple):
-    """What a rollout needs of whoever acts.
-
-    `decide(memory, observation, cue)` gives the next memory, the action, and notes to record.
-    The cue is that step's outside input, such as its exploration noise.
-    """
-
-    decide: Callable[[Any, Array, Any], tuple[Any, Array, Any]]
-    blank_memory: Any = ()
+    decide: Callable[[Observation, Array], Decision]
+    """From an observation and a random key."""
+    initial_memory: Any = ()
     is_trusted: bool = True
     """Whether its actions are sure to be in range, as those of our own models are."""
 
 
-def agent_of(policy: Any) -> Agent:
+def agent_of(task: TaskSpec, policy: Any) -> Agent:
     """The agent that follows `policy`."""
-    if hasattr(policy, "init") and hasattr(policy, "step"):
+    if not has_memory(policy):
+        return Agent(lambda seen, _: Decision(with_mask(task, policy, seen, seen.value)))
 
-        def decide(memory: Any, seen: Array, _: Any) -> tuple[Any, Array, Any]:
-            memory, action = policy.step(memory, seen)
-            return memory, action, ()
+    def decide(seen: Observation, _: Array) -> Decision:
+        memory, action = with_mask(task, policy.step, seen, seen.memory, seen.value)
+        return Decision(action, memory)
 
-        return Agent(decide, policy.init())
-    return Agent(lambda memory, seen, _: (memory, policy(seen), ()))
-
-
-def random_agent(actions: int) -> Agent:
-    """The agent that acts uniformly at random. Its cue is a random word."""
-    return Agent(lambda memory, _, word: (memory, noise.below(word, actions), ()))
+    return Agent(decide, policy.init())
 
 
-def as_action(action: Any) -> Array:
-    """`action` as an int32. Cutting 0.9 down to 0 would hide a mistake."""
-    action = jnp.asarray(action)
-    if action.shape or jnp.issubdtype(action.dtype, jnp.inexact):
-        raise InputError(
-            f"an action must be one whole number, and the policy gave {action.dtype}"
-            f"{list(action.shape)}. Use jnp.argmax, or .astype(int)."
-        )
-    return action.astype(jnp.int32)
+def random_agent(task: TaskSpec) -> Agent:
+    """The agent that takes any legal action with the same probability."""
+    return Agent(
+        lambda seen, key: Decision(task.random_action(noise.bits(key)[0], seen.legal_actions))
+    )
 
 
-def greedy(values: Array) -> Array:
-    """The first action of the highest value."""
-    return jnp.argmax(values).astype(jnp.int32)
+def has_memory(policy: Any) -> bool:
+    return hasattr(policy, "init") and hasattr(policy, "step")
+
+
+def with_mask(task: TaskSpec, function: Any, seen: Observation, *arguments: Any) -> Any:
+    """`function(*arguments)`, with the legal actions after them if it asks for those."""
+    try:
+        further = [*inspect.signature(function).parameters.values()][len(arguments) :]
+    except ValueError:  # A built-in function may have no signature.
+        further = []
+    if any(x.name == "legal_actions" and x.default is not x.empty for x in further):
+        return function(*arguments, legal_actions=seen.legal_actions)
+    if not any(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in further):
+        return function(*arguments)
+    if seen.legal_actions is None and not task.is_continuous:
+        return function(*arguments, jnp.ones(task.actions, bool))
+    return function(*arguments, seen.legal_actions)

@@ -16,13 +16,13 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 
 from rlcmp.cpu import switch
+from rlcmp.cpu.kernel import Marker, compile_program
+from rlcmp.cpu.lanes import lanewise
+from rlcmp.cpu.rewrites import SMALL_ARRAY
 from rlcmp.engine.evaluation import Tally
-from rlcmp.engine.kernel import Marker, compile_program
 from rlcmp.engine.layout import AXIS, Layout
-from rlcmp.engine.learner import Learner
-from rlcmp.engine.tracing import equations, size_in_bytes
-from rlcmp.numerics.lanes import lanewise
-from rlcmp.numerics.rewrites import SMALL_ARRAY
+from rlcmp.engine.trainer import Trainer
+from rlcmp.numerics.tracing import equations, size_in_bytes
 
 # An evaluation has too few repeats to fill a CPU's lanes, so small policies share them.
 _SHARED_LANES_BYTES = 64 * 1024
@@ -33,15 +33,15 @@ _FEW_WORKERS = range(1, 8)
 class Programs:
     """Each program is a future, which begins to compile when it is first named."""
 
-    def __init__(self, learner: Learner, layout: Layout, repeats: int, *, many_runs: bool) -> None:
-        self.learner, self.layout, self._repeats = learner, layout, repeats
+    def __init__(self, trainer: Trainer, layout: Layout, repeats: int, *, many_runs: bool) -> None:
+        self.trainer, self.layout, self._repeats = trainer, layout, repeats
         self._on_cpu = layout.platform == "cpu"
-        is_small = size_in_bytes(learner.policy_shapes) <= 4 * SMALL_ARRAY
+        is_small = size_in_bytes(trainer.policy_shapes) <= 4 * SMALL_ARRAY
         self._train_in_lanes = (
-            switch.is_on() and many_runs and is_small and learner.workers in _FEW_WORKERS
+            switch.is_on() and many_runs and is_small and trainer.workers in _FEW_WORKERS
         )
-        self._runs = layout.shapes(learner.run_shapes)
-        self._identities = layout.shapes(learner.identity_shapes)
+        self._runs = layout.shapes(trainer.run_shapes)
+        self._identities = layout.shapes(trainer.identity_shapes)
         self._live = jax.ShapeDtypeStruct(
             (len(layout.devices),), jnp.int32, sharding=layout.sharding
         )
@@ -53,12 +53,12 @@ class Programs:
     @cached_property
     def start(self) -> Future[Any]:
         """`(identities) -> runs`"""
-        return self._compile(lambda _: self._each(self.learner.start), (self._identities,))
+        return self._compile(lambda _: self._each(self.trainer.start), (self._identities,))
 
     @cached_property
     def snapshot(self) -> Future[Any]:
         """`(runs, identities) -> (snapshots, health)`"""
-        body = jax.vmap(self.learner.snapshot)
+        body = jax.vmap(self.trainer.snapshot)
         return self._compile(lambda _: body, (self._runs, self._identities))
 
     @cached_property
@@ -70,7 +70,7 @@ class Programs:
     @cached_property
     def assess(self) -> Future[Any]:
         """`(snapshots, identities, live, seed, tick, steps) -> tallies`"""
-        snapshots = self.layout.shapes(self.learner.policy_shapes)
+        snapshots = self.layout.shapes(self.trainer.policy_shapes)
         return self._compile(
             self._assess_body, (snapshots, self._identities, self._live), scalars=3
         )
@@ -80,7 +80,7 @@ class Programs:
 
         def body(runs: Any, identities: Any, live: Array, *span: Array) -> Any:
             def advance(run: Any, identity: Any) -> Any:
-                return self.learner.advance(run, identity, *span)
+                return self.trainer.advance(run, identity, *span)
 
             if not self._on_cpu:
                 return jax.vmap(advance)(runs, identities)
@@ -94,7 +94,7 @@ class Programs:
         def body(snapshots: Any, identities: Any, live: Array, *scalars: Array) -> Tally:
             def assess(snapshot: Any, identity: Any) -> Tally:
                 seed, tick, steps = scalars
-                return self.learner.assess(snapshot, identity, (seed, tick), steps, self._repeats)
+                return self.trainer.assess(snapshot, identity, (seed, tick), steps, self._repeats)
 
             if not self._on_cpu:
                 return jax.vmap(assess)(snapshots, identities)
@@ -108,10 +108,10 @@ class Programs:
 
     def _policies_share_lanes(self) -> bool:
         """Whether they are small, and need no matrix library, which would take them one by one."""
-        learner, traced = self.learner, self.learner.traced_assess(self._repeats)
+        trainer, traced = self.trainer, self.trainer.traced_assess(self._repeats)
         return (
             switch.is_on()
-            and size_in_bytes(learner.policy_shapes) <= _SHARED_LANES_BYTES
+            and size_in_bytes(trainer.policy_shapes) <= _SHARED_LANES_BYTES
             and traced.working_bytes <= _SHARED_LANES_WORKING_BYTES
             and not any(x.primitive.name == "dot_general" for x in equations(traced.jaxpr))
         )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlcmp.engine.kernel import compile_program
+from rlcmp.cpu.kernel import compile_program
 from rlcmp.exact.graph import UNDECIDED, Graph, follow, unfold
 from rlcmp.exact.solution import Solution
 from rlcmp.tasks.base import EnumerableTask

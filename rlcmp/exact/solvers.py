@@ -8,19 +8,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rlcmp.cache import cache_folder, code_checksum
 from rlcmp.engine.bound_policy import bound_to
 from rlcmp.exact.finite import solve_finite
 from rlcmp.exact.policy_search import solve_enumerable
 from rlcmp.exact.queue import solve_queue
 from rlcmp.exact.rain import solve_rain
 from rlcmp.exact.solution import Solution
-from rlcmp.files import write_json
+from rlcmp.system.cache import cache_folder, code_checksum
+from rlcmp.system.files import write_json
 from rlcmp.tasks.acp import Acp
 from rlcmp.tasks.base import EnumerableTask, Task
 from rlcmp.tasks.finite import FiniteTask
 from rlcmp.tasks.queue import Queue
 from rlcmp.tasks.rain import Rain
+from rlcmp.tasks.spaces import Dict
+from rlcmp.tasks.spec import TaskSpec
 
 # By exact class: a user's subclass may follow other rules.
 _SOLVERS: dict[type, Callable[[Any, bool], Solution]] = {
@@ -55,7 +57,8 @@ def known_solution(task: Task) -> Solution:
 def _solve(task: Task, *, quick: bool) -> Solution:
     general = (solver for kind, solver in _GENERAL_SOLVERS.items() if isinstance(task, kind))
     solver = _SOLVERS.get(type(task)) or next(general, None)
-    if solver is None:
+    spec = TaskSpec.of(task)
+    if solver is None or spec.has_mask or spec.is_continuous or isinstance(spec.observations, Dict):
         return Solution("no solver knows this task")
     solution = solver(task, quick)
     if path := _cache_file(task):
@@ -63,7 +66,7 @@ def _solve(task: Task, *, quick: bool) -> Solution:
             write_json(path, vars(dataclasses.replace(solution, policy=None)))
     if solution.policy is None:
         return solution
-    return dataclasses.replace(solution, policy=bound_to(task, solution.policy))
+    return dataclasses.replace(solution, policy=bound_to(spec, solution.policy))
 
 
 def _cache_file(task: Task) -> Path | None:

@@ -1,1 +1,1 @@
-"""From a config to stored results: reading, planning, training and storage."""
+"""From a checked config to stored results: planning, tuning, training and scoring."""

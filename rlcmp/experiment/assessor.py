@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlcmp.engine.evaluation import Tally
+from rlcmp.engine.faults import Fault
 from rlcmp.engine.layout import Layout, Slab
 from rlcmp.engine.programs import Programs
 from rlcmp.experiment.plan import Structure
-from rlcmp.scoring import chance_score, scores_of
+from rlcmp.experiment.scoring import chance_score, scores_of
 
 
 class Assessor:
@@ -19,7 +20,7 @@ class Assessor:
     def __init__(self, structure: Structure, layout: Layout) -> None:
         self.structure, self.layout = structure, layout
         self.programs = Programs(
-            structure.learner,
+            structure.trainer,
             layout,
             structure.entry.evaluation.repeats,
             many_runs=structure.many_runs,
@@ -27,8 +28,8 @@ class Assessor:
 
     def assess(
         self, snapshots: Iterable[Any], identities: list[Slab], tick: int, diverged: np.ndarray
-    ) -> list[float]:
-        """The score of each run, which is random play's if it has `diverged`.
+    ) -> tuple[list[float], list[bool]]:
+        """The score of each run, and whether it has diverged, in which case it is random play's.
 
         `snapshots` has one for each slab.
         """
@@ -39,10 +40,13 @@ class Assessor:
             for snapshot, slab in zip(snapshots, identities, strict=True)
         ]
         tally = self.layout.gather(tallies, len(diverged))
+        diverged = diverged | (tally.fault == Fault.NAN_ACTION)
         scores = np.full(len(diverged), self._chance if diverged.any() else np.nan)
-        scores[~diverged] = scores_of(entry.task, Tally(*(x[~diverged] for x in tally)))
-        return scores.tolist()
+        scores[~diverged] = scores_of(
+            self.structure.trainer.spec, Tally(*(x[~diverged] for x in tally))
+        )
+        return scores.tolist(), diverged.tolist()
 
     @cached_property
     def _chance(self) -> float:
-        return chance_score(self.structure.entry.task, self.structure.entry.evaluation)
+        return chance_score(self.structure.trainer.spec, self.structure.entry.evaluation)

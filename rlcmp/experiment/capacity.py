@@ -6,10 +6,10 @@ from typing import Any
 import jax
 
 from rlcmp.engine.layout import Layout
-from rlcmp.engine.learner import Learner
-from rlcmp.engine.tracing import size_in_bytes
+from rlcmp.engine.trainer import Trainer
 from rlcmp.errors import InputError
-from rlcmp.memory import usable_memory
+from rlcmp.numerics.tracing import size_in_bytes
+from rlcmp.system.memory import usable_memory
 
 CPU_WIDTH = 32
 """Runs for each core in a slab: enough to fill the vector lanes, where runs share them."""
@@ -24,10 +24,12 @@ _COPIES = 5
 class Footprint:
     """Estimates of one run's memory, when it is evaluated on `repeats` copies of its task."""
 
-    def __init__(self, learner: Learner, repeats: int) -> None:
-        self.held = _COPIES * max(size_in_bytes(learner.state_shapes), 1)
+    def __init__(self, trainer: Trainer, repeats: int) -> None:
+        self.held = _COPIES * size_in_bytes(trainer.run_shapes)
         """For as long as its batch lasts."""
-        self.working = max(learner.training_bytes, learner.evaluation_bytes(repeats))
+        self.working = max(
+            trainer.traced_iterate.working_bytes, trainer.traced_assess(repeats).working_bytes
+        )
         """On top of that, while a device works on it."""
         self.peak = self.held + self.working
 

@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from rlcmp import catalog
-from rlcmp.custom.loading import is_reference
-from rlcmp.experiment.config import Config
-from rlcmp.manifest import Manifest
-from rlcmp.options import options_of, resolve_options
-from rlcmp.search import Search
-from rlcmp.toml_text import plain, toml_key, toml_value
+from rlcmp.config import catalog
+from rlcmp.config.parsing import Config
+from rlcmp.config.settings import Settings
+from rlcmp.options.declaration import options_of, resolve_options
+from rlcmp.options.references import is_reference
+from rlcmp.options.search import Search
+from rlcmp.options.toml_text import plain, toml_key, toml_value
+from rlcmp.store.manifest import Manifest
 
 
 class Conflict(NamedTuple):
@@ -24,7 +26,8 @@ def conflicts(manifest: Manifest, config: Config) -> list[Conflict]:
 
     Seeds, tasks and methods can be added. They can be taken away only while no verdict has them.
     """
-    stored, wanted = manifest.config, json.loads(json.dumps(config.as_tables()))
+    stored = asdict(Settings()) | manifest.config
+    wanted = json.loads(json.dumps(config.as_tables()))
     # Each task has its own copy of `steps`, which is the one that counts.
     lines = list(_differences("", stored, wanted, ("steps", "seeds", "tasks", "methods")))
     for section in ("tasks", "methods"):

@@ -6,7 +6,7 @@ import warnings
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from rlcmp.cache import cache_folder
+from rlcmp.system.cache import cache_folder
 
 
 def enable_compile_cache() -> None:

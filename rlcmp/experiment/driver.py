@@ -7,13 +7,15 @@ from typing import Any
 from rlcmp.cpu import switch
 from rlcmp.exact.solvers import known_solution
 from rlcmp.experiment import hosts
-from rlcmp.experiment.batch import Batch
 from rlcmp.experiment.compile_cache import enable_compile_cache
-from rlcmp.experiment.plan import Plan, RunName
+from rlcmp.experiment.folder import Store
+from rlcmp.experiment.metric_rows import metrics_table
+from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.rows import runs_table
-from rlcmp.experiment.store import Store
 from rlcmp.experiment.sweep import sweeping
-from rlcmp.tables import write_csv
+from rlcmp.store.batch import Batch
+from rlcmp.store.records import RunName
+from rlcmp.store.tables import write_csv
 from rlcmp.tasks.base import Task
 
 
@@ -31,6 +33,8 @@ def train_experiment(plan: Plan, folder: Path, *, show_progress: bool) -> None:
     if hosts.is_leader():
         table = runs_table(plan, ((x.runs, x.scores) for x in store.batches))
         write_csv(folder / "runs.csv", table)
+        if len(metrics := metrics_table(plan, store.batches)):
+            write_csv(folder / "metrics.csv", metrics)
         # An optimum, once proved, stays: the cache that it came from may be gone.
         proved = {
             label: facts for label, facts in store.manifest.tasks.items() if "optimum" in facts

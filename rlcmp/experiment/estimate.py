@@ -6,7 +6,7 @@ from tabulate import tabulate
 
 from rlcmp.experiment import capacity
 from rlcmp.experiment.plan import Plan
-from rlcmp.search import Search
+from rlcmp.options.search import Search
 
 
 @dataclass(frozen=True)

@@ -13,37 +13,18 @@ from typing import Any, NamedTuple
 
 import jax
 
-from rlcmp.cache import code_checksum
 from rlcmp.cpu import switch
-from rlcmp.custom.loading import Custom
 from rlcmp.custom.sources import survey
-from rlcmp.custom.traces import learner_digest, task_digest
-from rlcmp.engine.learner import Learner
-from rlcmp.experiment.plan import Plan, RunName
-from rlcmp.search import Search
-from rlcmp.toml_text import plain_text, toml_key
+from rlcmp.custom.traces import method_digest, task_digest
+from rlcmp.engine.trainer import Trainer
+from rlcmp.experiment.plan import Plan
+from rlcmp.options.references import Custom
+from rlcmp.options.search import Search
+from rlcmp.options.toml_text import plain_text, toml_key
+from rlcmp.store.records import Fingerprint, Fingerprints, RunName
+from rlcmp.system.cache import code_checksum
 
 UNKNOWN = "unknown"
-
-
-class Fingerprint(NamedTuple):
-    """Of a task, or of a method on a task."""
-
-    is_built_in: bool
-    version: str
-    source: str
-    """A digest of the user's code and data."""
-    rlcmp: str
-    """A digest of rlcmp's own code for it."""
-    packages: dict[str, str]
-    """The version of each outside package that it uses."""
-    trace: str = ""
-    """A digest of what it computes. A method that is wholly built in goes without, to save time."""
-    traced_under: str = ""
-
-
-Fingerprints = dict[str, Fingerprint]
-"""By the place in the config."""
 
 
 class Blame(enum.Enum):
@@ -124,18 +105,18 @@ def _of_method(plan: Plan, task: str, label: str) -> Fingerprint:
     entry = plan.config.methods[label]
     # The first seed's runs are the ones that stay when seeds are added.
     runs = (RunName(task, label, "tune", 0, trial) for trial in range(plan.trials[label] or 1))
-    learners = list(dict.fromkeys(plan.structure(run).learner for run in runs))
-    version = plain_text(learners[0].example_method.version)
+    trainers = list(dict.fromkeys(plan.structure(run).trainer for run in runs))
+    version = plain_text(trainers[0].example_method.version)
     if not entry.is_custom:
-        return Fingerprint(True, version, *survey([entry.cls, Learner]))
-    things = [entry.cls, Learner, *entry.custom_models, *data_files(plan, entry.options)]
+        return Fingerprint(True, version, *survey([entry.cls, Trainer]))
+    things = [entry.cls, Trainer, *entry.custom_models, *data_files(plan, entry.options)]
     if not entry.is_built_in:  # Its options may be objects, which a config only describes.
         things += [x for x in entry.options.values() if not isinstance(x, Path | Search | Custom)]
     return Fingerprint(
         entry.is_built_in,
         version,
         *survey(things),
-        " ".join(map(learner_digest, learners)),
+        " ".join(map(method_digest, trainers)),
         f"{jax_in_use()}, rlcmp {code_checksum():08x}{', fast' * switch.is_on()}",
     )
 

@@ -9,16 +9,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rlcmp.custom.blame import is_users
 from rlcmp.experiment.fingerprints import (
     UNKNOWN,
-    Fingerprint,
-    Fingerprints,
     data_files,
     fingerprints,
     place_of,
 )
 from rlcmp.experiment.plan import Plan
+from rlcmp.store.records import Fingerprint, Fingerprints
+from rlcmp.system.blame import is_users
 
 
 def upgraded_fingerprints(stored: Mapping[str, Mapping[str, str]], plan: Plan) -> Fingerprints:

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 from rlcmp.errors import notify
-from rlcmp.experiment.batch import FILE_NAME, Batch, checkpoint_folders, read_batch
 from rlcmp.experiment.capacity import batch_size
-from rlcmp.experiment.checkpoint_files import remove_checkpoint
 from rlcmp.experiment.plan import Plan
-from rlcmp.files import storing
-from rlcmp.manifest import Manifest
+from rlcmp.store.batch import FILE_NAME, METRICS_FILE, Batch, checkpoint_folders, read_batch
+from rlcmp.store.checkpoint_files import remove_checkpoint
+from rlcmp.store.manifest import Manifest
+from rlcmp.system.files import storing
 
 
 def sort_batches(
@@ -45,7 +45,7 @@ def clear_away(path: Path, reason: str | None) -> None:
             for half_written in checkpoint_folders(path):
                 remove_checkpoint(half_written)
             (path / FILE_NAME).unlink()
-        elif ours := [*checkpoint_folders(path), *path.glob(FILE_NAME)]:
+        elif ours := [*checkpoint_folders(path), *path.glob(FILE_NAME), *path.glob(METRICS_FILE)]:
             place = Path(tempfile.mkdtemp(prefix="set-aside-", dir=path.parent), path.name)
             place.mkdir()
             for entry in ours:

@@ -13,24 +13,25 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from rlcmp.custom.loading import not_in_this_process
+from rlcmp.config.parsing import Config, parse_config
+from rlcmp.config.settings import Evaluation
+from rlcmp.config.source import Overrides, parse_overrides, read_source
 from rlcmp.engine.bound_policy import bound_to
 from rlcmp.errors import InputError, StorageError, located, match_name, notify
 from rlcmp.experiment import capacity
 from rlcmp.experiment.assessor import Assessor
-from rlcmp.experiment.batch import Batch, Scores, read_batch
-from rlcmp.experiment.checkpoints import Arrays
 from rlcmp.experiment.compile_cache import enable_compile_cache
-from rlcmp.experiment.config import Config, parse_config
 from rlcmp.experiment.fingerprints import Blame, place_of
-from rlcmp.experiment.plan import Plan, RunName
+from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.provenance import changes_since
 from rlcmp.experiment.rows import runs_table
-from rlcmp.experiment.settings import Evaluation
-from rlcmp.experiment.source import Overrides, parse_overrides, read_source
-from rlcmp.manifest import Manifest
-from rlcmp.options import check_options
+from rlcmp.options.declaration import check_options
+from rlcmp.options.references import not_in_this_process
+from rlcmp.store.batch import Batch, Scores, read_batch
+from rlcmp.store.checkpoints import Arrays
+from rlcmp.store.manifest import Manifest
+from rlcmp.store.records import RunName
 
 _configs_run_here: dict[Path, Config] = {}
 
@@ -89,9 +90,9 @@ class StoredExperiment:
     def policy(self, *which: Any) -> Any:
         """The policy of the run that the arguments of `snapshot` name."""
         run, snapshot = self.snapshot(*which)
-        learner = self.plan.structure(run).learner
-        policy = learner.policy(jax.tree.map(jnp.asarray, snapshot), self.plan.numbers(run))
-        return bound_to(learner.task, policy)
+        trainer = self.plan.structure(run).trainer
+        policy = trainer.policy(jax.tree.map(jnp.asarray, snapshot), self.plan.numbers(run))
+        return bound_to(trainer.spec, policy)
 
     def snapshot(
         self, task: str, method: str, seed: int, step: int | None, trial: int | None
@@ -116,7 +117,7 @@ class StoredExperiment:
     def _read(self, batch: Batch, tick: int) -> tuple[Scores, Arrays]:
         """The last read is kept, since users go through the seeds of a method one by one."""
         if self._last_read is None or self._last_read[0] != (batch.folder, tick):
-            shapes = self.plan.structure(batch.runs[0]).learner.policy_shapes
+            shapes = self.plan.structure(batch.runs[0]).trainer.policy_shapes
             self._last_read = (batch.folder, tick), next(batch.read_policies(shapes, only=tick))
         return self._last_read[1]
 
@@ -147,13 +148,13 @@ class StoredExperiment:
         # The batch may come from a larger machine.
         layout = capacity.layout_for(structure.footprint, min(len(batch.runs), most))
         identities = list(layout.scatter(self.plan.identities(batch.runs), len(batch.runs)))
-        for stored, arrays in batch.read_policies(structure.learner.policy_shapes):
+        for stored, arrays in batch.read_policies(structure.trainer.policy_shapes):
             snapshots = (slab.arrays for slab in layout.scatter(arrays, len(batch.runs)))
             with located(place_of(batch.runs[0].task)):
-                scores = make(structure, layout).assess(
+                scores, diverged = make(structure, layout).assess(
                     snapshots, identities, stored.tick, np.array(stored.diverged)
                 )
-            evaluations.append(stored._replace(score=scores))
+            evaluations.append(stored._replace(score=scores, diverged=diverged))
             progress.advance(self._steps(batch))
         return evaluations
 

@@ -6,32 +6,23 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rlcmp.custom.blame import blaming
-from rlcmp.custom.conformance import check_learner
-from rlcmp.engine.learner import MAX_TICKS, Identity, Learner
-from rlcmp.engine.method import Method
+from rlcmp.config.limits import MAX_ROWS, MAX_RUNS, check_comparisons
+from rlcmp.config.parsing import Config, TaskEntry
+from rlcmp.custom.conformance import check_method
+from rlcmp.engine.trainer import MAX_TICKS, Identity, Trainer
 from rlcmp.errors import InputError, located
 from rlcmp.experiment.capacity import Footprint, check_fits
-from rlcmp.experiment.config import Config, TaskEntry
 from rlcmp.experiment.trials import digest, trial_count, trial_options
-from rlcmp.limits import MAX_ROWS, MAX_RUNS, check_comparisons
-from rlcmp.options import construct
-from rlcmp.toml_text import toml_key
+from rlcmp.options.declaration import construct
+from rlcmp.options.toml_text import toml_key
+from rlcmp.store.records import RunName
+from rlcmp.system.blame import blaming
 
 _MANY_RUNS = 24
-
-
-class RunName(NamedTuple):
-    task: str
-    method: str
-    phase: str
-    seed: int
-    trial: int
-    """Of a final run, the trial that won."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +30,7 @@ class Structure:
     """What the runs of one compiled program have in common."""
 
     entry: TaskEntry
-    learner: Learner
+    trainer: Trainer
     footprint: Footprint
     many_runs: bool
     """Told from each method alone, so that adding another changes no result even by rounding."""
@@ -47,7 +38,7 @@ class Structure:
     @cached_property
     def evaluation_ticks(self) -> list[int]:
         """When the runs are evaluated. The last is the end of training."""
-        steps, cost, tick = self.entry.steps, self.learner.cost, self.learner.tick
+        steps, cost, tick = self.entry.steps, self.trainer.cost, self.trainer.tick
         every = max(self.entry.evaluation.every or steps, cost)
         return sorted({at // tick for at in (*range(every, steps, every), steps)})
 
@@ -132,30 +123,26 @@ class Plan:
     def _new_structure(self, run: RunName, cls: type, options: Mapping[str, Any]) -> Structure:
         entry = self.config.tasks[run.task]
 
-        def build(numbers: Mapping[str, Any]) -> Method:
-            if not isinstance(
-                method := construct(cls, {**options, **numbers}, self.config.folder), Method
-            ):
-                raise InputError(f"{type(method).__name__} must be a subclass of rlcmp.Method.")
-            return method
+        def build(numbers: Mapping[str, Any]) -> Any:
+            return construct(cls, {**options, **numbers}, self.config.folder)
 
         is_custom = self.config.methods[run.method].is_custom
         with blaming("making the method") if is_custom else contextlib.nullcontext():
-            learner = Learner(entry.task, build, self.numbers(run))
+            trainer = Trainer(entry.task, build, self.numbers(run))
         if is_custom:
-            check_learner(learner)
-        if entry.steps < learner.cost:
+            check_method(trainer)
+        if entry.steps < trainer.cost:
             raise InputError(
-                f"steps is {entry.steps:,}, and one update or generation takes {learner.cost:,}. "
+                f"steps is {entry.steps:,}, and one update or generation takes {trainer.cost:,}. "
                 "Raise steps."
             )
-        if entry.steps // learner.tick > MAX_TICKS:
+        if entry.steps // trainer.tick > MAX_TICKS:
             raise InputError(
                 f"steps is {entry.steps:,}, and the limit for these options is "
-                f"{MAX_TICKS * learner.tick:,}. Lower steps."
+                f"{MAX_TICKS * trainer.tick:,}. Lower steps."
             )
-        check_fits(footprint := Footprint(learner, entry.evaluation.repeats))
-        return Structure(entry, learner, footprint, self._has_many_runs(run.method))
+        check_fits(footprint := Footprint(trainer, entry.evaluation.repeats))
+        return Structure(entry, trainer, footprint, self._has_many_runs(run.method))
 
     def _check_size(self) -> None:
         runs = rows = 0

@@ -7,11 +7,12 @@ from importlib import metadata
 
 import jax
 
-from rlcmp.experiment.batch import Batch
 from rlcmp.experiment.fingerprints import Blame, Change, changes, fingerprints, place_of
 from rlcmp.experiment.format_1_fingerprints import upgraded_fingerprints
-from rlcmp.experiment.plan import Plan, RunName
-from rlcmp.manifest import Manifest
+from rlcmp.experiment.plan import Plan
+from rlcmp.store.batch import Batch
+from rlcmp.store.manifest import Manifest
+from rlcmp.store.records import RunName
 
 _LIBRARIES = ("rlcmp", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlcmp.experiment.batch import Scores
-from rlcmp.experiment.plan import Plan, RunName
-from rlcmp.manifest import RUN_COLUMNS
-from rlcmp.toml_text import plain_text
+from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.experiment.plan import Plan
+from rlcmp.options.toml_text import plain_text
+from rlcmp.store.batch import Scores
+from rlcmp.store.records import RunName
 
 
 def runs_table(
@@ -17,6 +18,16 @@ def runs_table(
 ) -> pd.DataFrame:
     """A row for each run and evaluation, in an order that does not depend on the batching."""
     table = pd.concat([_rows(plan, *batch) for batch in batches if batch[1]], ignore_index=True)
+    table = in_order(plan, table)
+    fixed = list(RUN_COLUMNS)
+    # A run whose iterations vary in length may not have moved between two evaluations.
+    table = table.drop_duplicates(fixed[:6], keep="last")
+    options = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
+    return table[[*fixed, *sorted(options)]].reset_index(drop=True)
+
+
+def in_order(plan: Plan, table: pd.DataFrame) -> pd.DataFrame:
+    """Sorted by run and step, with tasks and methods as the config has them."""
     order = {
         "task": list(plan.config.tasks),
         "method": list(plan.config.methods),
@@ -27,12 +38,7 @@ def runs_table(
         labels = order.get(str(column.name))
         return column if labels is None else column.map({x: i for i, x in enumerate(labels)})
 
-    table = table.sort_values([*RunName._fields, "step"], key=rank, kind="stable")
-    fixed = list(RUN_COLUMNS)
-    # A run whose iterations vary in length may not have moved between two evaluations.
-    table = table.drop_duplicates(fixed[:6], keep="last")
-    options = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
-    return table[[*fixed, *sorted(options)]].reset_index(drop=True)
+    return table.sort_values([*RunName._fields, "step"], key=rank, kind="stable")
 
 
 def _rows(plan: Plan, runs: Sequence[RunName], evaluations: Sequence[Scores]) -> pd.DataFrame:

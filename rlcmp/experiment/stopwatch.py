@@ -11,7 +11,8 @@ import numpy as np
 from rlcmp.experiment import capacity
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.compile_cache import enable_compile_cache
-from rlcmp.experiment.plan import Plan, RunName, Structure
+from rlcmp.experiment.plan import Plan, Structure
+from rlcmp.store.records import RunName
 
 _SAMPLE_SECONDS = 0.1
 

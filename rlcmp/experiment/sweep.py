@@ -10,13 +10,14 @@ import jax
 from rlcmp.errors import Interrupted, located
 from rlcmp.experiment import capacity, hosts, provenance
 from rlcmp.experiment.assessor import Assessor
-from rlcmp.experiment.batch import Batch, read_batch
 from rlcmp.experiment.fingerprints import place_of
-from rlcmp.experiment.plan import Plan, RunName
+from rlcmp.experiment.folder import Store
+from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.signals import stop_requests
-from rlcmp.experiment.store import Store
 from rlcmp.experiment.training import BatchTraining, CheckpointTimer, Supervision
+from rlcmp.store.batch import Batch, read_batch
+from rlcmp.store.records import RunName
 
 _POLL_SECONDS = 0.2
 
@@ -75,10 +76,11 @@ class Sweep:
         others = len({run.method for run in batch.runs}) - 1
         methods = first.method + (f" and {others} more" if others else "")
         self._supervision.progress.describe(f"{first.phase} {methods} on {first.task}")
-        keep = "all" if first.phase == "final" else self._plan.config.settings.keep_tuning
         identities = self._plan.identities(batch.runs)
         with located(f"{place_of(first.task)}, while training {methods}"):
-            BatchTraining(batch, assessor, identities, keep, self._supervision).finish()
+            BatchTraining(
+                batch, assessor, identities, self._plan.config.settings, self._supervision
+            ).finish()
 
     def _wait_for(self, batch: Batch) -> None:
         """Follow another host's batch on disk until it is finished."""

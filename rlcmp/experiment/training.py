@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from rlcmp.engine.faults import raise_worst
-from rlcmp.engine.learner import Identity, Run
-from rlcmp.engine.tracing import size_in_bytes
+from rlcmp.config.settings import Settings
+from rlcmp.engine.faults import Fault, raise_worst
+from rlcmp.engine.packing import named, unnamed
+from rlcmp.engine.trainer import Identity, Run
 from rlcmp.errors import Interrupted
 from rlcmp.experiment.assessor import Assessor
-from rlcmp.experiment.batch import Batch, Scores
-from rlcmp.experiment.checkpoints import Arrays
+from rlcmp.experiment.metric_rows import mean_metrics
 from rlcmp.experiment.progress import Progress
+from rlcmp.numerics.tracing import size_in_bytes
+from rlcmp.store.batch import Batch, Scores
+from rlcmp.store.checkpoints import Arrays
 
 # Training returns to Python this often, to show progress and to notice signals and the timer.
 _SEGMENT_SECONDS = 0.5
@@ -51,22 +54,19 @@ class Supervision:
 
 
 class BatchTraining:
-    """The runs of `batch` on the devices. It stores the policies to `keep`: all, last or none."""
+    """The runs of `batch` on the devices."""
 
     def __init__(
         self,
         batch: Batch,
         assessor: Assessor,
         identities: Identity,
-        keep: str,
+        settings: Settings,
         supervision: Supervision,
     ) -> None:
-        self._batch, self._assessor, self._keep, self._supervision = (
-            batch,
-            assessor,
-            keep,
-            supervision,
-        )
+        self._batch, self._assessor, self._supervision = batch, assessor, supervision
+        self._keep = "all" if batch.phase == "final" else settings.keep_tuning
+        self._keeps_metrics = settings.keep_metrics in ("all", batch.phase)
         self._structure, self._programs = assessor.structure, assessor.programs
         self._layout, self._count = assessor.layout, len(batch.runs)
         self._identities = list(self._layout.scatter(identities, self._count))
@@ -92,8 +92,8 @@ class BatchTraining:
     def _first_runs(self) -> list[Run]:
         if self._batch.state is None:
             return [self._programs.start.result()(slab.arrays) for slab in self._identities]
-        shapes = _flatten(self._structure.learner.run_shapes)
-        stored = _unflatten(self._batch.read_state(shapes))
+        shapes = self._structure.trainer.run_shapes
+        stored = unnamed(self._batch.read_state(named(shapes)), shapes)
         return [slab.arrays for slab in self._layout.scatter(stored, self._count)]
 
     def _train(self, ticks: int, stride: int) -> int:
@@ -116,33 +116,27 @@ class BatchTraining:
         diverged, faults = self._layout.gather(list(healths), self._count)
         if self._batch.scores:
             diverged |= self._batch.scores[-1].diverged
-        raise_worst(self._structure.entry.task, faults, diverged)
-        scores = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
+        diverged |= faults == Fault.NAN_ACTION
+        raise_worst(self._structure.trainer.spec, faults, diverged)
+        scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
         ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
-        steps = [spent * self._structure.learner.tick for spent in ticks.tolist()]
-        self._batch.scores.append(Scores(self._tick, steps, scores, diverged.tolist()))
+        steps = [spent * self._structure.trainer.tick for spent in ticks.tolist()]
+        self._batch.scores.append(Scores(self._tick, steps, *scored))
         if self._keep == "all" or (self._keep == "last" and self._tick == self._total):
             self._unsaved[self._tick] = self._layout.gather(list(snapshots), self._count)
 
     def _checkpoint_if_needed(self) -> None:
         timer, stopping = self._supervision.timer, self._supervision.stop.is_set()
         if self._tick == self._total:
+            if self._keeps_metrics:
+                log = self._layout.gather([run.log for run in self._runs], self._count)
+                self._batch.write_metrics(mean_metrics(self._structure.trainer, log))
             self._batch.commit(self._tick, None, self._unsaved)
         elif stopping or timer.is_due() or size_in_bytes(self._unsaved) > _MAX_UNSAVED_BYTES:
             started = time.monotonic()
-            state = _flatten(self._layout.gather(self._runs, self._count))
+            state = named(self._layout.gather(self._runs, self._count))
             self._batch.commit(self._tick, state, self._unsaved)
             self._unsaved = {}
             timer.restart(time.monotonic() - started)
         if stopping:
             raise Interrupted
-
-
-def _flatten(run: Run) -> dict:
-    state = {f"state-{name}": array for name, array in run.state.items()}
-    return {"ticks": run.ticks, "iterations": run.iterations, **state}
-
-
-def _unflatten(arrays: dict) -> Run:
-    ticks, iterations = arrays.pop("ticks"), arrays.pop("iterations")
-    return Run(ticks, iterations, {name.removeprefix("state-"): x for name, x in arrays.items()})

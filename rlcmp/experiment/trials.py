@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rlcmp.options import Depends, options_of
-from rlcmp.search import Search
+from rlcmp.options.declaration import Depends, options_of
+from rlcmp.options.search import Search
 
 
 def digest(*names: Any) -> int:

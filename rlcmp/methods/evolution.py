@@ -8,22 +8,15 @@ import jax.numpy as jnp
 import optax
 from evosax import algorithms
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
-from rlcmp.engine.method import Clock, Method
+from rlcmp.engine.method import Clock, Logged, Method
+from rlcmp.engine.policy import Policy
 from rlcmp.errors import InputError
-from rlcmp.methods.fitness import FitnessOptions, Ledger, population_option
-from rlcmp.models.choice import (
-    ActivationName,
-    ModelName,
-    activation_option,
-    hidden_option,
-    model_option,
-)
-from rlcmp.models.variables import trainable
+from rlcmp.methods.parts.fitness import Fitness, Ledger, PolicySpace, fitness_metrics
+from rlcmp.models.architecture import Architecture
 from rlcmp.numerics import noise
-from rlcmp.options import Depends, option
-from rlcmp.search import log_uniform
+from rlcmp.options.declaration import Depends, option, part
+from rlcmp.options.search import log_uniform
 from rlcmp.tasks.base import Task
 
 _STRATEGIES = {
@@ -39,16 +32,17 @@ MAX_CMA_GENES = 5_000
 class EvolutionState(NamedTuple):
     search: Any
     ledger: Ledger
+    snapshot: Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evolution(FitnessOptions, Method):
+class Evolution(Method):
     """An evolution strategy. Its policy is the mean of its distribution, not a lucky sample."""
 
-    model: ModelName = model_option("mlp")
-    hidden: tuple[int, ...] = hidden_option(mlp=(16,), gru=(8,))
-    activation: ActivationName = activation_option("tanh")
-    population: int = population_option(32)
+    architecture: Architecture = part(
+        Architecture, model="mlp", hidden=Depends("model", {"gru": (8,)}, (16,)), activation="tanh"
+    )
+    fitness: Fitness = part(Fitness, population=32)
     strategy: Literal["open_es", "pgpe", "snes", "cma_es", "sep_cma_es"] = option(
         "open_es", "How the distribution moves."
     )
@@ -63,36 +57,45 @@ class Evolution(FitnessOptions, Method):
     )
 
     def steps_per_iteration(self, task: Task) -> int:
-        if self.population < 4 or (self.population % 2 and self.strategy in ("open_es", "pgpe")):
-            raise InputError(f"population is {self.population}. Give an even number, 4 or more.")
-        if self.strategy == "cma_es" and (genes := self.genome_layout(task).genes) > MAX_CMA_GENES:
+        population, genes = self.fitness.population, PolicySpace(task, self.architecture).genes
+        if population < 4 or (population % 2 and self.strategy in ("open_es", "pgpe")):
+            raise InputError(f"population is {population}. Give an even number, 4 or more.")
+        if self.strategy == "cma_es" and genes > MAX_CMA_GENES:
             raise InputError(
                 f'strategy "cma_es" takes at most {MAX_CMA_GENES:,} parameters, and the model has '
                 f'{genes:,}. Use "sep_cma_es".'
             )
-        return self.population * self.steps_for_each(task)
+        return population * self.fitness.steps_for_each(task)
 
     def init(self, task: Task, key: Array) -> EvolutionState:
-        strategy, settings = self._strategy(task)
-        model_key = noise.derive(key, 0)
-        mean = ravel_pytree(trainable(self.initial_parameters(task, model_key)))[0]
-        search = strategy.init(noise.derive(key, 1), mean, settings)
-        return EvolutionState(_in_32_bits(search), self.first_ledger(task, model_key))
+        space = PolicySpace(task, self.architecture)
+        strategy, settings = self._strategy(space.genes)
+        mean, ledger = space.init(noise.fold_in(key, 0))
+        search = _in_32_bits(strategy.init(noise.fold_in(key, 1), mean, settings))
+        return EvolutionState(search, ledger, space.snapshot(search.mean, ledger))
 
-    def iterate(
-        self, task: Task, state: EvolutionState, key: Array, clock: Clock
-    ) -> EvolutionState:
-        strategy, settings = self._strategy(task)
-        genomes, search = _in_32_bits(strategy.ask(noise.derive(key, 0), state.search, settings))
-        fitness, ledger = self.fitness(task, genomes, state.ledger, noise.derive(key, 1))
+    def iterate(self, task: Task, state: EvolutionState, key: Array, clock: Clock) -> Logged:
+        space = PolicySpace(task, self.architecture)
+        strategy, settings = self._strategy(space.genes)
+        genomes, search = _in_32_bits(strategy.ask(noise.fold_in(key, 0), state.search, settings))
+        fitness, ledger = self.fitness.measure(space, genomes, state.ledger, noise.fold_in(key, 1))
         # evosax minimises.
-        search, _ = strategy.tell(noise.derive(key, 2), genomes, -fitness, search, settings)
-        return EvolutionState(_in_32_bits(search), ledger)
+        search, _ = strategy.tell(noise.fold_in(key, 2), genomes, -fitness, search, settings)
+        state = EvolutionState(
+            search := _in_32_bits(search), ledger, space.snapshot(search.mean, ledger)
+        )
+        return Logged(state, fitness_metrics(fitness) | {"sigma": search.std})
 
     def snapshot(self, state: EvolutionState) -> Array:
-        return state.ledger.snapshot(state.search.mean)
+        return state.snapshot
 
-    def _strategy(self, task: Task) -> tuple[Any, Any]:
+    def policy(self, task: Task, snapshot: Array) -> Policy:
+        return PolicySpace(task, self.architecture).policy(snapshot)
+
+    def steps_used(self, state: EvolutionState) -> Array | None:
+        return state.ledger.steps
+
+    def _strategy(self, genes: int) -> tuple[Any, Any]:
         keywords: dict[str, Any] = {}
         if self.strategy == "snes":
             keywords["optimizer"] = optax.sgd(self.learning_rate)
@@ -101,8 +104,8 @@ class Evolution(FitnessOptions, Method):
         sigma = jnp.asarray(self.sigma, jnp.float32)
         if self.strategy == "open_es":
             keywords["std_schedule"] = lambda _: sigma
-        genome = jnp.zeros(self.genome_layout(task).genes, jnp.float32)
-        strategy = _STRATEGIES[self.strategy](self.population, genome, **keywords)
+        genome = jnp.zeros(genes, jnp.float32)
+        strategy = _STRATEGIES[self.strategy](self.fitness.population, genome, **keywords)
         settings = strategy.default_params
         return strategy, settings if self.strategy == "open_es" else settings.replace(
             std_init=sigma

@@ -8,13 +8,20 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from rlcmp.engine.method import Clock, Method
-from rlcmp.methods.finalists import NOISY_FINALISTS, Finalists, first_finalists, keep_best, race
-from rlcmp.methods.fitness import FitnessOptions, Ledger
+from rlcmp.engine.method import Clock, Logged, Method
+from rlcmp.engine.policy import Policy
+from rlcmp.methods.parts.finalists import (
+    NOISY_FINALISTS,
+    Finalists,
+    first_finalists,
+    keep_best,
+    race,
+)
+from rlcmp.methods.parts.fitness import Fitness, Ledger, PolicySpace, fitness_metrics
+from rlcmp.models.architecture import Architecture
 from rlcmp.numerics import noise
-from rlcmp.numerics.fusion import settle
-from rlcmp.options import option
-from rlcmp.search import log_uniform, uniform
+from rlcmp.options.declaration import option, part
+from rlcmp.options.search import log_uniform, uniform
 from rlcmp.tasks.base import Task
 
 
@@ -23,14 +30,11 @@ class SearchState(NamedTuple):
     """[population, genes], each gene between -1 and 1."""
     finalists: Finalists
     ledger: Ledger
-
-
-def gene_words(key: Array, shape: tuple[int, ...]) -> noise.Words:
-    return noise.words(key, jnp.arange(shape[0] * shape[1]))
+    snapshot: Array
 
 
 def random_genomes(key: Array, shape: tuple[int, ...]) -> Array:
-    return (2 * noise.uniform(gene_words(key, shape)[0]) - 1).reshape(shape)
+    return 2 * noise.uniforms(key, shape) - 1
 
 
 def ranking(fitness: Array) -> Array:
@@ -38,9 +42,7 @@ def ranking(fitness: Array) -> Array:
     places = jnp.arange(len(fitness))
     own, place = fitness[:, None], places[:, None]
     # Sums along the last axis vectorise.
-    ranks = settle(
-        jnp.where(jnp.where(places < place, fitness >= own, fitness > own), 1.0, 0).sum(1)
-    )
+    ranks = jnp.where(jnp.where(places < place, fitness >= own, fitness > own), 1.0, 0).sum(1)
     return jnp.where(ranks == place, places, 0).sum(1)
 
 
@@ -48,61 +50,69 @@ def breed(genomes: Array, fitness: Array, crossover: float, key: Array) -> Array
     """Two children for each of the better half, crossed at one point with another of that half."""
     chex.assert_equal_shape_prefix([genomes, fitness], 1)
     (size, genes), parents = genomes.shape, (len(genomes) + 1) // 2
-    order, own = settle(ranking(fitness)), jnp.arange(size) // 2
+    order, own = ranking(fitness), jnp.arange(size) // 2
     chance, pick = noise.words(key, jnp.arange(size), 0)
     mate = (own + 1 + noise.below(pick, max(parents - 1, 1))) % parents
     point = 1 + noise.below(noise.words(key, jnp.arange(size), 1)[0], max(genes - 1, 1))
     cut = jnp.where(noise.uniform(chance) < crossover, point, genes)
-    first, second, cut = settle((order[own], order[mate], cut))
-    return jnp.where(jnp.arange(genes) < cut[:, None], *settle((genomes[first], genomes[second])))
+    first, second, cut = (order[own], order[mate], cut)
+    return jnp.where(jnp.arange(genes) < cut[:, None], *(genomes[first], genomes[second]))
 
 
 def mutate(genomes: Array, rate: float, key: Array) -> Array:
     """Replace each gene, with probability `rate`, by a fresh random one."""
-    chance, value = map(noise.uniform, gene_words(key, genomes.shape))
-    # Settled before it is flattened too, or the crossover would be redone in the flat layout.
-    flat = jnp.where(chance < rate, 2 * value - 1, settle(settle(genomes).ravel()))
-    return settle(flat).reshape(genomes.shape)
+    chance, value = map(noise.uniform, noise.words(key, jnp.arange(genomes.size)))
+    return jnp.where(chance < rate, 2 * value - 1, genomes.ravel()).reshape(genomes.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PopulationSearch(FitnessOptions, Method):
+class PopulationSearch(Method):
     """Scores a generation, notes its best, and makes the next."""
 
+    architecture: Architecture = part(Architecture)
+    fitness: Fitness = part(Fitness)
     result: Literal["best", "last"] = option(
         "best", "The best policy of the whole search, or the fittest of the last generation."
     )
 
     def steps_per_iteration(self, task: Task) -> int:
-        self.network(task)
+        PolicySpace(task, self.architecture)  # It refuses a model that does not suit the task.
         finalists = NOISY_FINALISTS if self._races(task) else 0
-        return (self.population + finalists) * self.steps_for_each(task)
+        return (self.fitness.population + finalists) * self.fitness.steps_for_each(task)
 
     def init(self, task: Task, key: Array) -> SearchState:
-        genomes = random_genomes(key, (self.population, self.genome_layout(task).genes))
+        space = PolicySpace(task, self.architecture)
+        genomes = random_genomes(key, (self.fitness.population, space.genes))
         finalists = first_finalists(genomes, exact=not self._races(task))
-        return SearchState(genomes, finalists, self.first_ledger(task, noise.derive(key, 0, 1)))
+        ledger = space.init(noise.fold_in(key, 0, 1))[1]
+        return SearchState(genomes, finalists, ledger, space.snapshot(finalists.champion, ledger))
 
-    def iterate(self, task: Task, state: SearchState, key: Array, clock: Clock) -> SearchState:
-        (genomes, finalists, ledger), fitness_key = state, noise.derive(key, 0)
-        if not self._races(task):
-            fitness, ledger = self.fitness(task, genomes, ledger, fitness_key)
-            if self.result == "last":
-                finalists = first_finalists(genomes, exact=True)
-            finalists = keep_best(finalists, genomes, fitness)
-        else:
-            everyone = jnp.vstack([genomes, finalists.genomes])
-            scores, ledger = self.fitness(task, everyone, ledger, fitness_key)
-            fitness, rescored = jnp.split(scores, [self.population])
+    def iterate(self, task: Task, state: SearchState, key: Array, clock: Clock) -> Logged:
+        space, (genomes, finalists, ledger, _) = PolicySpace(task, self.architecture), state
+        players = jnp.vstack([genomes, finalists.genomes]) if self._races(task) else genomes
+        scores, ledger = self.fitness.measure(space, players, ledger, noise.fold_in(key, 0))
+        fitness, rescored = jnp.split(scores, [len(genomes)])
+        if self._races(task):
             finalists = race(finalists, rescored, genomes, fitness)
-        children = self.next_generation(genomes, fitness, noise.derive(key, 1))
-        return SearchState(children, finalists, ledger)
+        elif self.result == "last":
+            finalists = keep_best(first_finalists(genomes, exact=True), genomes, fitness)
+        else:
+            finalists = keep_best(finalists, genomes, fitness)
+        children = self.next_generation(genomes, fitness, noise.fold_in(key, 1))
+        state = SearchState(children, finalists, ledger, space.snapshot(finalists.champion, ledger))
+        return Logged(state, fitness_metrics(fitness))
 
     def snapshot(self, state: SearchState) -> Array:
-        return state.ledger.snapshot(state.finalists.champion)
+        return state.snapshot
+
+    def policy(self, task: Task, snapshot: Array) -> Policy:
+        return PolicySpace(task, self.architecture).policy(snapshot)
+
+    def steps_used(self, state: SearchState) -> Array | None:
+        return state.ledger.steps
 
     def _races(self, task: Task) -> bool:
-        return self.result == "best" and not self.is_exact(task)
+        return self.result == "best" and not self.fitness.is_exact(task)
 
     @abstractmethod
     def next_generation(self, genomes: Array, fitness: Array, key: Array) -> Array:
@@ -121,8 +131,8 @@ class Genetic(PopulationSearch):
     )
 
     def next_generation(self, genomes: Array, fitness: Array, key: Array) -> Array:
-        children = breed(genomes, fitness, self.crossover, noise.derive(key, 0))
-        return mutate(children, self.mutation, noise.derive(key, 1))
+        children = breed(genomes, fitness, self.crossover, noise.fold_in(key, 0))
+        return mutate(children, self.mutation, noise.fold_in(key, 1))
 
 
 @dataclass(frozen=True, kw_only=True)

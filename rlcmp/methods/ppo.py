@@ -1,108 +1,157 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimates."""
+"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimates.
 
-from collections.abc import Callable
+`learn` works out each step's return and advantage. `update` then takes an Adam step on the mean
+`loss` of one minibatch, for every minibatch of every epoch.
+"""
+
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from rlcmp.engine.method import Clock
-from rlcmp.engine.policy import Agent, Policy
-from rlcmp.engine.rollout import Experience, Purpose, stream
-from rlcmp.methods.batch_learner import BatchLearner, BatchState, Notes, Samples, at_actions
-from rlcmp.methods.exploration import value_of
-from rlcmp.models.choice import ActivationName, activation_option
-from rlcmp.numerics import noise
-from rlcmp.numerics.fusion import settle
-from rlcmp.numerics.lanes import stepwise
-from rlcmp.options import option
-from rlcmp.search import log_uniform
-from rlcmp.tasks.base import Task
+from rlcmp.cpu.lanes import vmap
+from rlcmp.engine.learner import Learner
+from rlcmp.engine.method import Metrics
+from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.rollout import Transition
+from rlcmp.methods.parts.criteria import Criterion, Gain, lambda_returns, td_targets
+from rlcmp.methods.parts.losses import clipped_objective, squared_error, standardised
+from rlcmp.methods.parts.minibatches import Minibatches
+from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam, gradient_norm
+from rlcmp.models.architecture import Architecture
+from rlcmp.models.heads import StateValue, StochasticPolicy
+from rlcmp.models.network import ActorCritic
+from rlcmp.numerics.noise import fold_in
+from rlcmp.options.declaration import option, part
+from rlcmp.options.search import log_uniform, one_minus_log_uniform
+from rlcmp.tasks.spec import Observation
 
 
-class Pair(NamedTuple):
-    """The parameters, or the memories, of two models that share nothing."""
-
-    actor: Any
-    critic: Any
-
-
-def clipped_objective(ratios: Array, advantages: Array, clip: float) -> Array:
-    """Equation 7 of the paper, elementwise."""
-    chex.assert_equal_shape([ratios, advantages])
-    return jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - clip, 1 + clip) * advantages)
+class PpoState(NamedTuple):
+    params: Any
+    """`.actor` and `.critic`"""
+    opt_state: Any
+    gain: Gain
 
 
-def sample_action(log_chances: Array, quantile: Array) -> Array:
-    """Invert the distribution, which takes one draw where the Gumbel trick takes one an action."""
-    places = jnp.arange(len(log_chances))
-    below = jnp.where(places[:, None] <= places[:-1], jnp.exp(log_chances)[:, None], 0).sum(0)
-    return (quantile >= below).sum()
+class Sample(NamedTuple):
+    """One step to learn from."""
+
+    observation: Observation
+    action: Array
+    ended: Array
+    log_prob: Array
+    """Of the action, when it was taken."""
+    advantage: Array
+    value_target: Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ppo(BatchLearner):
+class Ppo(Learner):
     """PPO, with an actor and a critic of one shape. Greedy means the likeliest action."""
 
-    activation: ActivationName = activation_option("tanh")
+    architecture: Architecture = part(Architecture, model="mlp", activation="tanh")
+    objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
+    step_size: LearningRate = part(LearningRate)
+    workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
+    rollout: int = option(32, "Steps of each worker in one batch.", at_least=1, at_most=2**20)
+    batching: Minibatches = part(Minibatches)
+    lambda_: float = option(0.9, "How far returns look past one step.", at_least=0, at_most=1)
+    max_gradient_norm: float = option(0.5, "Longer gradients are scaled down to this.", above=0)
     clip: float = option(0.2, "How far the ratio of new to old probability may help.", above=0)
     entropy: float = option(log_uniform(1e-3, 0.1), "Weight of the entropy bonus.", at_least=0)
 
-    def first_parameters(self, task: Task, key: Array) -> Pair:
-        actor_key, critic_key = noise.derive(key, 0), noise.derive(key, 1)
-        return Pair(
-            self.initial_parameters(task, actor_key), self.initial_parameters(task, critic_key, 1)
+    @cached_property
+    def network(self) -> ActorCritic:
+        """`network(params, observation)` is a distribution over the legal actions, and V(s)."""
+        heads = StochasticPolicy(self.task), StateValue(self.task)
+        return ActorCritic(*map(self.architecture.network, heads))
+
+    def init(self, key: Array, first: Observation) -> PpoState:
+        params = self.network.init(fold_in(key, 0))
+        return PpoState(
+            params, self.optimizer(params).init(params), self.objective.initial_gain(first)
         )
 
-    def agent(self, task: Task, params: Pair) -> Agent:
-        actor, critic = self._models(task, params)
+    def act(self, state: PpoState, observation: Observation, key: Array) -> Decision:
+        (distribution, _), memory = self.network.step(state.params, observation)
+        action = distribution.sample(key)
+        return Decision(action, memory, extras={"log_prob": distribution.log_prob(action)})
 
-        def decide(memory: Pair, observation: Array, quantile: Array) -> tuple[Pair, Array, Notes]:
-            actor_memory, logits = actor(memory.actor, observation)
-            # The critic's output is not used here, so without a memory it costs nothing.
-            next_memory = Pair(actor_memory, critic(memory.critic, observation)[0])
-            log_chances = settle(jax.nn.log_softmax(logits))
-            action = settle(sample_action(log_chances, quantile))
-            return next_memory, action, Notes(memory, next_memory, value_of(log_chances, action))
+    def policy_loss(self, ratio: Array, advantage: Array) -> Array:
+        """For one step. `ratio` is the action's probability now, over that when it was taken."""
+        return -clipped_objective(ratio, advantage, self.clip)
 
-        return Agent(decide, Pair(self.blank_memory(), self.blank_memory()))
+    def loss(self, distribution: Any, value: Array, sample: Sample) -> tuple[Array, Metrics]:
+        """For one step, from what the actor and the critic now give for it."""
+        log_ratio = distribution.log_prob(sample.action) - sample.log_prob
+        ratio, entropy = jnp.exp(log_ratio), distribution.entropy()
+        policy_loss = self.policy_loss(ratio, sample.advantage)
+        value_loss = squared_error(value, sample.value_target)
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        metrics["approx_kl"] = ratio - 1 - log_ratio
+        return policy_loss + value_loss - self.entropy * entropy, metrics
 
-    def cues(self, task: Task, state: BatchState, key: Array, clock: Clock) -> Array:
-        steps = jnp.arange(self.rollout)[:, None]
-        return noise.uniform(stream(key, Purpose.CUE, jnp.arange(self.workers), steps)[0])
+    def learn(
+        self, state: PpoState, transitions: Transition, key: Array
+    ) -> tuple[PpoState, Metrics]:
+        def state_value(observation: Observation) -> Array:
+            return self.network(state.params, observation).critic
 
-    def worth(self, task: Task, params: Pair) -> Callable[[Pair, Array], Array]:
-        critic = self._models(task, params).critic
-        return lambda memory, observation: critic(memory.critic, observation)[1][0]
+        values = vmap(state_value, axes=2)(transitions.observation)
+        bootstrap_values = vmap(state_value, axes=2)(transitions.next_observation)
+        gain = self.objective.refresh_gain(state.gain, state_value)
+        terms = self.objective.terms(self.task, transitions, gain)
+        returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
+        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
 
-    def values(self, task: Task, params: Pair, seen: Experience) -> Array:
-        return stepwise(self.worth(task, params))(seen.notes.memory, seen.observation)
+        samples = Sample(
+            observation=transitions.observation,
+            action=transitions.action,
+            ended=transitions.ended,
+            log_prob=transitions.extras["log_prob"],
+            advantage=returns - values,
+            value_target=returns,
+        )
+        learned, metrics = self.batching.fit(
+            self.update, state, samples, key, whole_workers=self.network.is_recurrent
+        )
+        return learned._replace(gain=gain), metrics | {"value": values} | self.objective.metrics(
+            gain
+        )
 
-    def loss(self, task: Task, params: Pair, samples: Samples) -> Array:
-        models = zip(self._models(task, params), samples.memory, strict=True)
-        logits, values = (self.replay(model, memory, samples) for model, memory in models)
-        log_chances = jax.nn.log_softmax(logits, axis=0)
-        ratios = jnp.exp(at_actions(log_chances, samples.action) - samples.taken)
-        advantages = samples.target - samples.value
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        entropy = -(jnp.exp(log_chances) * log_chances).sum(0)
-        gained = clipped_objective(ratios, advantages, self.clip) + self.entropy * entropy
-        return (0.5 * (values[0] - samples.target) ** 2 - gained).mean()
+    def update(self, state: PpoState, minibatch: Sample) -> tuple[PpoState, Metrics]:
+        minibatch = minibatch._replace(advantage=standardised(minibatch.advantage))
 
-    def snapshot(self, state: BatchState) -> Any:
+        def mean_loss(params: Any) -> tuple[Array, Metrics]:
+            distributions, values = self.network.unroll(
+                params, minibatch.observation, minibatch.ended
+            )
+            losses, metrics = vmap(self.loss, axes=2)(distributions, values, minibatch)
+            return losses.mean(), jax.tree.map(jnp.mean, metrics)
+
+        gradient, metrics = jax.grad(mean_loss, has_aux=True, allow_int=True)(state.params)
+        params, opt_state = self.optimizer(state.params).step(
+            state.params, state.opt_state, gradient
+        )
+        metrics["gradient_norm"] = gradient_norm(gradient.actor)
+        return state._replace(params=params, opt_state=opt_state), metrics
+
+    def optimizer(self, params: Any) -> Optimizer:
+        """Each network is clipped alone, or large rewards would let the critic drown the actor."""
+        return adam(self.step_size.now(self.clock), self.max_gradient_norm).for_each(params)
+
+    def snapshot(self, state: PpoState) -> Any:
         return state.params.actor
 
-    def policy(self, task: Task, snapshot: Any) -> Policy:
-        return self.greedy_policy(task, snapshot)
+    def policy(self, snapshot: Any) -> Policy:
+        return self.network.actor.greedy_policy(snapshot)
 
-    def _models(self, task: Task, params: Pair) -> Pair:
-        return Pair(self.forward(task, params.actor), self.forward(task, params.critic, 1))
+    def initial_memory(self) -> Any:
+        return self.network.initial_memory
 
-    def _optimizer(self, progress: Any) -> optax.GradientTransformation:
-        """Each model is clipped alone, or large rewards would let the critic drown the actor."""
-        each = dict.fromkeys(Pair._fields, super()._optimizer(progress))
-        return optax.partition(each, Pair(*Pair._fields))
+    def check(self) -> None:
+        self.batching.check(self.workers, self.rollout, whole_workers=self.network.is_recurrent)

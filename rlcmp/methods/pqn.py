@@ -1,71 +1,124 @@
-"""Parallelised Q-learning (Gallici et al. 2025)."""
+"""Parallelised Q-learning (Gallici et al. 2025).
 
-from collections.abc import Callable
+`learn` works out each step's lambda-return. `update` then takes an Adam step on the mean `loss` of
+one minibatch, for every minibatch of every epoch.
+"""
+
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
-from rlcmp.engine.method import Clock
-from rlcmp.engine.policy import Agent, Policy
-from rlcmp.engine.rollout import Experience
-from rlcmp.methods.batch_learner import BatchLearner, BatchState, Notes, Samples, at_actions
-from rlcmp.methods.exploration import (
-    Epsilon,
-    ExplorationOptions,
-    draw_cues,
-    epsilon_fraction_option,
-    epsilon_option,
-    epsilon_start_option,
-    obey,
-    value_of,
-)
-from rlcmp.tasks.base import Task
+from rlcmp.cpu.lanes import vmap
+from rlcmp.engine.learner import Learner
+from rlcmp.engine.method import Metrics
+from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.rollout import Transition
+from rlcmp.methods.parts.criteria import Criterion, Gain, lambda_returns, td_targets
+from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
+from rlcmp.methods.parts.losses import squared_error
+from rlcmp.methods.parts.minibatches import Minibatches
+from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam, gradient_norm
+from rlcmp.models.architecture import Architecture
+from rlcmp.models.heads import ActionValues
+from rlcmp.models.network import Network
+from rlcmp.numerics.noise import fold_in
+from rlcmp.options.declaration import option, part
+from rlcmp.options.search import one_minus_log_uniform
+from rlcmp.tasks.spec import Observation
+
+
+class PqnState(NamedTuple):
+    params: Any
+    opt_state: Any
+    gain: Gain
+    final_epsilons: Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pqn(ExplorationOptions, BatchLearner):
+class Pqn(Learner):
     """PQN: Q(lambda) with layer normalisation, and with no replay buffer or target network."""
 
-    normalises = True
+    architecture: Architecture = part(Architecture, model="mlp")
+    objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
+    step_size: LearningRate = part(LearningRate)
+    workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
+    rollout: int = option(32, "Steps of each worker in one batch.", at_least=1, at_most=2**20)
+    batching: Minibatches = part(Minibatches)
+    lambda_: float = option(0.9, "How far returns look past one step.", at_least=0, at_most=1)
+    max_gradient_norm: float = option(0.5, "Longer gradients are scaled down to this.", above=0)
+    exploration: EpsilonGreedy = part(
+        EpsilonGreedy, epsilon=0.05, epsilon_start=1.0, epsilon_fraction=0.3
+    )
 
-    epsilon: Epsilon = epsilon_option(0.05)
-    epsilon_start: float | None = epsilon_start_option(1.0)
-    epsilon_fraction: float = epsilon_fraction_option(0.3)
+    @cached_property
+    def network(self) -> Network:
+        """`network(params, observation)` is Q(s, ·), with -inf for illegal actions."""
+        return self.architecture.network(ActionValues(self.task), layer_norm=True)
 
-    def first_parameters(self, task: Task, key: Array) -> Any:
-        return self.initial_parameters(task, key)
+    def init(self, key: Array, first: Observation) -> PqnState:
+        params = self.network.init(fold_in(key, 0))
+        return PqnState(
+            params=params,
+            opt_state=self.optimizer().init(params),
+            gain=self.objective.initial_gain(first),
+            final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
+        )
 
-    def first_exploration(self, key: Array) -> Array:
-        return self.final_epsilons(key, self.workers)
+    def act(self, state: PqnState, observation: Observation, key: Array) -> Decision:
+        q_values, memory = self.network.step(state.params, observation)
+        epsilon = self.exploration.epsilon_now(state.final_epsilons, observation.worker, self.clock)
+        action = epsilon_greedy(self.task, q_values.argmax(), epsilon, observation, key)
+        return Decision(action, memory, extras={"value": q_values[action]})
 
-    def agent(self, task: Task, params: Any) -> Agent:
-        forward = self.forward(task, params)
+    def loss(self, value: Array, target: Array) -> Array:
+        """Of Q(s, a) against its lambda-return, elementwise."""
+        return squared_error(value, target)
 
-        def decide(memory: Any, observation: Array, cue: Array) -> tuple[Any, Array, Notes]:
-            next_memory, values = forward(memory, observation)
-            action = obey(cue, values)
-            return next_memory, action, Notes(memory, next_memory, value_of(values, action))
+    def learn(
+        self, state: PqnState, transitions: Transition, key: Array
+    ) -> tuple[PqnState, Metrics]:
+        def best_value(observation: Observation) -> Array:
+            return self.network(state.params, observation).max()
 
-        return Agent(decide, self.blank_memory())
+        values = transitions.extras["value"]
+        bootstrap_values = vmap(best_value, axes=2)(transitions.next_observation)
+        gain = self.objective.refresh_gain(state.gain, best_value)
+        terms = self.objective.terms(self.task, transitions, gain)
+        returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
+        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
 
-    def cues(self, task: Task, state: BatchState, key: Array, clock: Clock) -> Array:
-        epsilons = self.epsilons(state.exploration, clock.progress)
-        return draw_cues(key, epsilons, task.actions, self.rollout)
+        samples = transitions.observation, transitions.action, transitions.ended, returns
+        learned, metrics = self.batching.fit(
+            self.update, state, samples, key, whole_workers=self.network.is_recurrent
+        )
+        return learned._replace(gain=gain), metrics | {"value": values} | self.objective.metrics(
+            gain
+        )
 
-    def worth(self, task: Task, params: Any) -> Callable[[Any, Array], Array]:
-        forward = self.forward(task, params)
-        return lambda memory, observation: forward(memory, observation)[1].max()
+    def update(self, state: PqnState, minibatch: Any) -> tuple[PqnState, Metrics]:
+        observations, actions, ended, returns = minibatch
 
-    def values(self, task: Task, params: Any, seen: Experience) -> Array:
-        return seen.notes.taken
+        def mean_loss(params: Any) -> Array:
+            q_values = self.network.unroll(params, observations, ended)
+            values = vmap(lambda q, action: q[action], axes=2)(q_values, actions)
+            return self.loss(values, returns).mean()
 
-    def loss(self, task: Task, params: Any, samples: Samples) -> Array:
-        values = self.replay(self.forward(task, params), samples.memory, samples)
-        return 0.5 * ((at_actions(values, samples.action) - samples.target) ** 2).mean()
+        loss, gradient = jax.value_and_grad(mean_loss, allow_int=True)(state.params)
+        params, opt_state = self.optimizer().step(state.params, state.opt_state, gradient)
+        metrics = {"loss": loss, "gradient_norm": gradient_norm(gradient)}
+        return state._replace(params=params, opt_state=opt_state), metrics
 
-    def snapshot(self, state: BatchState) -> Any:
-        return state.params
+    def optimizer(self) -> Optimizer:
+        return adam(self.step_size.now(self.clock), self.max_gradient_norm)
 
-    def policy(self, task: Task, snapshot: Any) -> Policy:
-        return self.greedy_policy(task, snapshot)
+    def policy(self, snapshot: Any) -> Policy:
+        return self.network.greedy_policy(snapshot)
+
+    def initial_memory(self) -> Any:
+        return self.network.initial_memory
+
+    def check(self) -> None:
+        self.batching.check(self.workers, self.rollout, whole_workers=self.network.is_recurrent)

@@ -1,1 +1,1 @@
-"""Flax modules that map one observation to a value for each action."""
+"""Networks: a torso makes features of an observation, and a head gives them a meaning."""

@@ -1,19 +1,18 @@
 """Tell a model's `params` from its other collections, such as `constants`, which never change."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 
 
-def trainable(variables: Any) -> Any:
-    """`variables`, of one model or several, with None in place of all that is no parameter."""
-    return jax.tree.map_with_path(lambda path, x: x if _is_param(path) else None, variables)
+def trainable(tree: Any) -> Any:
+    """`tree`, of one model or several, with None in place of all that is no parameter."""
+    return _keeping(tree, parameters=True)
 
 
-def frozen(variables: Any) -> Any:
+def frozen(tree: Any) -> Any:
     """The complement of `trainable`."""
-    return jax.tree.map_with_path(lambda path, x: None if _is_param(path) else x, variables)
+    return _keeping(tree, parameters=False)
 
 
 def filled_in(part: Any, rest: Any) -> Any:
@@ -21,12 +20,14 @@ def filled_in(part: Any, rest: Any) -> Any:
     return jax.tree.map(lambda x, y: y if x is None else x, part, rest, is_leaf=lambda x: x is None)
 
 
-def trainable_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As `jax.grad`, for the `trainable` part of the first argument."""
-    return lambda variables, *rest: jax.grad(
-        lambda params: function(filled_in(params, variables), *rest)
-    )(trainable(variables))
+def _keeping(tree: Any, *, parameters: bool) -> Any:
+    def is_variables(node: Any) -> bool:
+        return isinstance(node, dict) and "params" in node
 
+    def sift(node: Any) -> Any:
+        if not is_variables(node):  # An array outside any flax model is a parameter.
+            return node if parameters else None
+        dropped = {name: x for name, x in node.items() if (name == "params") != parameters}
+        return node | jax.tree.map(lambda _: None, dropped)
 
-def _is_param(path: tuple[Any, ...]) -> bool:
-    return next(x.key for x in path if isinstance(x, jax.tree_util.DictKey)) == "params"
+    return jax.tree.map(sift, tree, is_leaf=is_variables)

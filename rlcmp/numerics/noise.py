@@ -5,6 +5,7 @@ random numbers: as easy as 1, 2, 3"). Written out as integer arithmetic, it fuse
 that uses it. Keys are ordinary JAX keys, so `jax.random` works on anything derived here.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -46,9 +47,8 @@ def threefry_block(*words: Array, rounds: int = 13) -> Words:
 
 def words(key: Array, first: ArrayLike = 0, second: ArrayLike = 0) -> Words:
     """Random bits that are independent for each pair of counters, in their broadcast shape."""
-    data = jax.random.key_data(key)
     counters = (jnp.asarray(counter).astype(jnp.uint32) for counter in (first, second))
-    return threefry_block(*jnp.broadcast_arrays(data[-2], data[-1], *counters))
+    return threefry_block(*jnp.broadcast_arrays(*bits(key), *counters))
 
 
 def as_key(bits: Words) -> Array:
@@ -56,9 +56,20 @@ def as_key(bits: Words) -> Array:
     return jax.random.wrap_key_data(jnp.stack(bits), impl="threefry2x32")
 
 
-def derive(key: Array, first: ArrayLike, second: ArrayLike = 0) -> Array:
+def fold_in(key: Array, first: ArrayLike, second: ArrayLike = 0) -> Array:
     """A new key for each pair of scalar counters: a cheaper `jax.random.fold_in`."""
     return as_key(words(key, first, second))
+
+
+def bits(key: Array) -> Words:
+    """The key's own words. They are random if it was derived, and not made from a small seed."""
+    data = jax.random.key_data(key)
+    return data[-2], data[-1]
+
+
+def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
+    """Independent draws in the open interval (0, 1)."""
+    return uniform(words(key, jnp.arange(math.prod(shape)))[0]).reshape(shape)
 
 
 def uniform(word: Array) -> Array:

@@ -14,8 +14,8 @@ class RunningSum(NamedTuple):
     """What rounding has added to `total`."""
 
     @classmethod
-    def zeros(cls, count: int) -> "RunningSum":
-        return cls(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.float32))
+    def zeros(cls, shape: int | tuple[int, ...]) -> "RunningSum":
+        return cls(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
 
     def plus(self, terms: Array) -> "RunningSum":
         corrected = terms - self.excess

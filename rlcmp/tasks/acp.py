@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from rlcmp.errors import InputError
-from rlcmp.options import option
+from rlcmp.options.declaration import option
 from rlcmp.tasks.base import EnumerableTask, Step
 from rlcmp.tasks.spaces import Space
 

@@ -7,7 +7,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rlcmp.numerics import noise
-from rlcmp.tasks.spaces import Space
 
 
 class Step(NamedTuple):
@@ -37,13 +36,13 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def actions(self) -> int:
-        """How many actions there are. An action is an integer below this."""
+    def actions(self) -> Any:
+        """How many there are, an action being an integer below that; or a `Box` of real ones."""
 
     @property
     @abstractmethod
-    def observations(self) -> Space:
-        """What `observe` can return."""
+    def observations(self) -> Any:
+        """What `observe` can return: a space, or a dict of spaces."""
 
     @property
     def horizon(self) -> int | None:
@@ -55,12 +54,16 @@ class Task(ABC):
         """A first state."""
 
     @abstractmethod
-    def observe(self, state: Any) -> Array:
+    def observe(self, state: Any) -> Any:
         """What the agent sees, in the task's own units."""
 
     @abstractmethod
     def step(self, state: Any, action: Array, key: Array) -> Step:
-        """Take `action`."""
+        """Take `action`, which is always legal, and within the bounds of a `Box`."""
+
+    def legal_actions(self, state: Any) -> Array | None:
+        """A boolean for each action; None if all are always legal."""
+        return None
 
     @property
     def unit(self) -> str:

@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from rlcmp.numerics import noise
-from rlcmp.numerics.fusion import settle
-from rlcmp.numerics.sampling import AliasTable, erlang, uniforms
-from rlcmp.options import Depends, option
+from rlcmp.options.declaration import Depends, option
 from rlcmp.tasks.base import Step, Task
+from rlcmp.tasks.sampling import AliasTable, erlang, uniforms
 from rlcmp.tasks.spaces import Box, Levels, Observability, Space
 
 CAPACITIES = (30, 20, 15, 15, 10)
@@ -142,10 +141,10 @@ class Factory(Task):
         def waits(event: Array, is_demand: Array, wanted: Array) -> tuple[Array, Array]:
             """A gap and an item's time. An event needs only one, so they share their work."""
             first, *rest = uniforms(key, event, ITEM_SHAPE)
-            spell = settle(erlang([first, jnp.where(is_demand, 1, math.prod(rest))]))
+            spell = erlang([first, jnp.where(is_demand, 1, math.prod(rest))])
             if self.demand == "poisson_process":
-                return spell * jnp.asarray(DEMAND_GAPS)[wanted], spell * item_scale
-            return settle(self._demand_gap(wanted, noise.words(key, event)[0])), spell * item_scale
+                return _exponential_gap(wanted, spell), spell * item_scale
+            return self._demand_gap(wanted, noise.words(key, event)[0]), spell * item_scale
 
         def next_event(shift: _Shift) -> _Shift:
             event = shift.events + 1
@@ -181,7 +180,11 @@ class Factory(Task):
     def _demand_gap(self, product: Array, word: Array) -> Array:
         if self.demand == "poisson_gaps":
             return _poisson_gaps().draw(product, word).astype(jnp.float32)
-        return -jnp.log(noise.uniform(word)) * jnp.asarray(DEMAND_GAPS)[product]
+        return _exponential_gap(product, erlang([noise.uniform(word)]))
+
+
+def _exponential_gap(product: Array, unit_exponential: Array) -> Array:
+    return unit_exponential * jnp.asarray(DEMAND_GAPS)[product]
 
 
 def _gamma(draws: list[Array], mean: Array | float) -> Array:

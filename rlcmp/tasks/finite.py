@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from rlcmp.errors import notify
 from rlcmp.numerics import noise
 from rlcmp.numerics.chains import DENSE_CELLS, Sparse, absorption, may_earn_more, mixed_chain
-from rlcmp.numerics.sampling import Categorical
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.finite_arrays import (
     CHUNK_CELLS,
@@ -25,6 +24,7 @@ from rlcmp.tasks.finite_arrays import (
     reward_array,
     values_at,
 )
+from rlcmp.tasks.sampling import Categorical
 from rlcmp.tasks.spaces import Discrete
 
 

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlcmp.numerics import noise
-from rlcmp.numerics.fusion import settle
-from rlcmp.options import Depends, option
+from rlcmp.options.declaration import Depends, option
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.spaces import Levels, Observability
 
@@ -65,7 +64,7 @@ class Queue(Task):
 
     def step(self, state: QueueState, action: Array, key: Array) -> Step:
         service_word, arrival_word = noise.words(key)
-        busy = settle(state.busy - freed_servers(state.busy, noise.uniform(service_word)))
+        busy = state.busy - freed_servers(state.busy, noise.uniform(service_word))
         accepted = action == 1
         served = accepted & (busy < SERVERS)
         priority = (1 << (state.line & 3).astype(jnp.int32)).astype(jnp.float32)

@@ -11,8 +11,7 @@ from jax import Array
 
 from rlcmp.errors import InputError
 from rlcmp.numerics import noise
-from rlcmp.numerics.fusion import settle
-from rlcmp.options import Depends, option
+from rlcmp.options.declaration import Depends, option
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.spaces import Observability, Space
 
@@ -46,7 +45,7 @@ class Screens(Space):
         columns = jnp.arange(side)
         agent = jnp.where((observation[-1] > 0) & ~squares[-1], columns, 0).sum()
         beside = jnp.where(squares[-1], columns + (columns < agent), 0).sum()
-        return settle(above.sum(1)).sum() + agent * side + beside
+        return above.sum(1).sum() + agent * side + beside
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Observation spaces: their bounds, the features that networks see and the rows that tables use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import jax
@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
+
+from rlcmp.errors import InputError
 
 Observability = Literal["full", "high", "medium", "low"]
 """All of a task, or one of the three tabular views of Descause (2019), chapter 5."""
@@ -55,6 +57,39 @@ class Space:
         """The observation's row in a table: an int32 below `size`."""
         raise NotImplementedError("These observations cannot be numbered.")
 
+    def as_arrays(self, observation: Any) -> Any:
+        return observation if isinstance(observation, Mapping) else jnp.asarray(observation)
+
+    def misfit(self, observation: Any) -> str | None:
+        """How the shape of `observation` differs from the declared one, if it does."""
+        if (shape := getattr(observation, "shape", None)) == self.shape:
+            return None
+        found = (
+            f"is a {type(observation).__name__}"
+            if shape is None
+            else f"has the shape {list(shape)}"
+        )
+        return f"it {found}, and observations declares the shape {list(self.shape)}"
+
+    def example(self) -> Any:
+        """Some observation, to initialise a network with."""
+        return jnp.asarray(self._origin)
+
+    def feature_shapes(self) -> Any:
+        return jax.eval_shape(lambda: self.features(self.example()))
+
+    def finite_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which elements have a lower bound, and which an upper one."""
+        return self.low > -_UNBOUNDED, self.high < _UNBOUNDED
+
+    def describe(self) -> str:
+        low, high = (np.array2string(x, threshold=12) for x in (self.low, self.high))
+        return f"from {low} to {high}"
+
+    def leaves(self, observation: Any) -> list[tuple[str, "Space", Any]]:
+        """Each array of `observation`, after its keys in brackets and its own space."""
+        return [("", self, observation)]
+
     def admits(self, observation: Array) -> Array:
         """Whether a model reads `observation` rightly. Only a table is hurt by passing a bound."""
         if self.size is None:
@@ -64,7 +99,7 @@ class Space:
 
 
 class Box(Space):
-    """Real-valued observations. A table cannot hold them."""
+    """Real-valued observations, which a table cannot hold, or real-valued actions."""
 
 
 class Discrete(Space):
@@ -75,6 +110,9 @@ class Discrete(Space):
     def __init__(self, size: int) -> None:
         super().__init__(0, size - 1)
         self.size = int(size)
+
+    def example(self) -> Array:
+        return jnp.int32(0)
 
     def features(self, observation: Array) -> Array:
         return jax.nn.one_hot(observation, self.size)
@@ -123,3 +161,68 @@ class Levels(Space):
                 nearby = values[0] + jnp.round((element - values[0]) / gaps[0]) * gaps[0]
             admitted &= (abs(element - nearby) <= _ROUNDING * np.abs(values).max()).any()
         return admitted
+
+
+class Dict(Space):
+    """Observations that are a dict, with a space for each key. Tasks declare it as a plain dict."""
+
+    def __init__(self, spaces: Mapping[str, Any]) -> None:
+        self.spaces = {name: as_space(spaces[name]) for name in sorted(spaces)}
+        sizes = [space.size for space in self.spaces.values()]
+        self.size = None if None in sizes else math.prod(size or 0 for size in sizes)
+
+    def features(self, observation: Any) -> Any:
+        return {name: space.features(observation[name]) for name, space in self.spaces.items()}
+
+    def index(self, observation: Any) -> Array:
+        row = jnp.int32(0)
+        for name, space in self.spaces.items():
+            row = row * (space.size or 0) + space.index(observation[name])
+        return row
+
+    def as_arrays(self, observation: Any) -> Any:
+        if not self._has_keys(observation):
+            return observation
+        return {name: space.as_arrays(observation[name]) for name, space in self.spaces.items()}
+
+    def misfit(self, observation: Any) -> str | None:
+        if not self._has_keys(observation):
+            found = (
+                f"has the keys {list(observation)}"
+                if isinstance(observation, Mapping)
+                else "is no dict"
+            )
+            return f"it {found}, and observations declares the keys {list(self.spaces)}"
+        faults = ((name, space.misfit(observation[name])) for name, space in self.spaces.items())
+        return next((f"at {name!r} {fault}" for name, fault in faults if fault), None)
+
+    def example(self) -> Any:
+        return {name: space.example() for name, space in self.spaces.items()}
+
+    def describe(self) -> str:
+        return "; ".join(f"{name} {space.describe()}" for name, space in self.spaces.items())
+
+    def leaves(self, observation: Any) -> list[tuple[str, Space, Any]]:
+        return [
+            (f"[{name!r}]{keys}", *leaf)  # type: ignore[misc]
+            for name, space in self.spaces.items()
+            for keys, *leaf in space.leaves(observation[name])
+        ]
+
+    def admits(self, observation: Any) -> Array:
+        return jnp.stack([space.admits(x) for _, space, x in self.leaves(observation)]).all()
+
+    def _has_keys(self, observation: Any) -> bool:
+        return isinstance(observation, Mapping) and set(observation) == set(self.spaces)
+
+
+def as_space(declared: Any) -> Space:
+    """The space that a task's `observations` stands for."""
+    if isinstance(declared, Space):
+        return declared
+    if isinstance(declared, Mapping) and declared and all(isinstance(x, str) for x in declared):
+        return Dict(declared)
+    raise InputError(
+        "observations must be an rlcmp.Box, rlcmp.Discrete or rlcmp.Levels, or a dict of those "
+        "with strings as its keys."
+    )

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.engine.evaluation import evaluate
-from rlcmp.engine.method import Clock
+from rlcmp.engine.method import Metrics
 from rlcmp.engine.policy import agent_of
+from rlcmp.engine.rollout import Transition
 from rlcmp.methods.monte_carlo import MonteCarlo
-from rlcmp.methods.td import QLearning, Sarsa
+from rlcmp.methods.q_learning import QLearning
+from rlcmp.methods.sarsa import Sarsa
 from rlcmp.studies.acp.paper import EPISODE_STEPS
-from rlcmp.tasks.base import Task
+from rlcmp.tasks.spec import Observation
 
 
 class Watched(NamedTuple):
@@ -30,23 +32,28 @@ def reporting_best(learner: Any) -> type:
 
     @dataclass(frozen=True, kw_only=True)
     class ReportsBest(learner):
-        def init(self, task: Task, key: Array) -> Watched:
-            state = super().init(task, key)
-            return Watched(state, super().snapshot(state), jnp.float32(-jnp.inf))
+        def init(self, key: Array, first: Observation) -> Watched:
+            state = super().init(key, first)
+            return Watched(state, state.params, jnp.float32(-jnp.inf))
 
-        def iterate(self, task: Task, state: Watched, key: Array, clock: Clock) -> Watched:
-            learned = super().iterate(task, state.learner, key, clock)
-            current, record = super().snapshot(learned), (state.best, state.best_reward)
+        def act(self, state: Watched, observation: Observation, key: Array) -> Array:
+            return super().act(state.learner, observation, key)
+
+        def learn(
+            self, state: Watched, transitions: Transition, key: Array
+        ) -> tuple[Watched, Metrics]:
+            learned, metrics = super().learn(state.learner, transitions, key)
+            current, record = learned.params, (state.best, state.best_reward)
 
             def challenge() -> Any:
-                reward = evaluate(task, agent_of(self.policy(task, current)), key, 0, 1).reward
+                agent = agent_of(self.task, self.policy(current))
+                reward = evaluate(self.task, agent, key, 0, 1).reward
                 better = reward > state.best_reward
                 return jax.tree.map(lambda *x: jnp.where(better, *x), (current, reward), record)
 
-            due = (clock.iteration + 1) % max(
-                EPISODE_STEPS // self.steps_per_iteration(task), 1
-            ) == 0
-            return Watched(learned, *lax.cond(due, challenge, lambda: record))
+            period = max(EPISODE_STEPS // (self.workers * self.rollout), 1)
+            due = (self.clock.iteration + 1) % period == 0
+            return Watched(learned, *lax.cond(due, challenge, lambda: record)), metrics
 
         def snapshot(self, state: Watched) -> Any:
             return state.best

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import rlcmp
-from rlcmp.experiment.source import read_source
+from rlcmp.config.source import read_source
 from rlcmp.results import Results
 from rlcmp.studies.acp import figures, landscape, paper, parameters, tables
 from rlcmp.studies.outputs import Outputs

@@ -12,15 +12,18 @@ import pandas as pd
 from jax import Array, lax
 
 from rlcmp.engine.evaluation import evaluate
-from rlcmp.engine.policy import agent_of, greedy
-from rlcmp.models.dense import Perceptron
-from rlcmp.scoring import scores_of
+from rlcmp.engine.policy import agent_of
+from rlcmp.experiment.scoring import scores_of
+from rlcmp.models.architecture import Architecture
+from rlcmp.models.heads import ActionValues
 from rlcmp.studies.continuing.contrasts import CRITERIA, TOP, Contrast
 from rlcmp.tasks.rain import Rain, RainState
+from rlcmp.tasks.spec import Observation, TaskSpec
 
 TASK = Rain("high", 4)
 TRAINING_SHARE = 0.75
-_NETWORK = Perceptron(TASK.observations, TASK.actions)
+_SPEC = TaskSpec.of(TASK)
+_NETWORK = Architecture(model="linear").network(ActionValues(_SPEC))
 _ADAM = optax.adam(0.02)
 _PATIENCE, _MAX_EPOCHS = 50, 3_000
 
@@ -51,7 +54,7 @@ def fit_linear(screens: Array, values: Array, key: Array) -> Fit:
     training = jax.random.permutation(split_key, len(screens)) < TRAINING_SHARE * len(screens)
 
     def errors(params: Any) -> tuple[Array, Array]:
-        predicted: Any = jax.vmap(partial(_NETWORK.apply, params))(screens)
+        predicted: Any = jax.vmap(partial(_NETWORK, params))(Observation(screens))
         squares = ((predicted - values) ** 2).mean(1)
         return squares.mean(where=training), squares.mean(where=~training)
 
@@ -69,7 +72,7 @@ def fit_linear(screens: Array, values: Array, key: Array) -> Fit:
             epochs + 1,
         )
 
-    params = _NETWORK.init(init_key, screens[0])
+    params = _NETWORK.init(init_key)
     start = params, _ADAM.init(params), Fit(params, jnp.float32(jnp.inf)), 0, 0
     return lax.while_loop(lambda x: (x[3] < _PATIENCE) & (x[4] < _MAX_EPOCHS), epoch, start)[2]
 
@@ -91,8 +94,8 @@ def distil(contrast: Contrast) -> pd.DataFrame:
     def fit_and_play(values: Array, key: Array) -> Any:
         fit_key, play_key = jax.random.split(key)
         fit = fit_linear(jnp.asarray(screens), values, fit_key)
-        agent = agent_of(lambda screen: greedy(jnp.asarray(_NETWORK.apply(fit.params, screen))))
-        return fit.error, evaluate(TASK, agent, play_key, size["steps"], size["repeats"])
+        agent = agent_of(_SPEC, _NETWORK.greedy_policy(fit.params))
+        return fit.error, evaluate(_SPEC, agent, play_key, size["steps"], size["repeats"])
 
     screens, columns = all_screens(), {}
     for criterion, runs in closest_pairs(contrast).items():
@@ -105,6 +108,6 @@ def distil(contrast: Contrast) -> pd.DataFrame:
         values = np.stack([table["params-values"] for table in tables])
         errors, tallies = fit_and_play(values, jax.random.split(jax.random.key(0), len(values)))
         columns[f"table_{criterion}"] = runs["score"].to_numpy()
-        columns[f"linear_{criterion}"] = scores_of(TASK, tallies)
+        columns[f"linear_{criterion}"] = scores_of(_SPEC, tallies)
         columns[f"error_{criterion}"] = np.asarray(errors)
     return pd.DataFrame({"learner": contrast.learner, **columns})

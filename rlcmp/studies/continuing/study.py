@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 import rlcmp
-from rlcmp.experiment.config import parse_config
+from rlcmp.config.parsing import parse_config
+from rlcmp.config.source import read_source
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.source import read_source
 from rlcmp.experiment.stopwatch import estimate_seconds
-from rlcmp.manifest import FILE_NAME, read_manifest
+from rlcmp.store.manifest import FILE_NAME, read_manifest
 from rlcmp.studies.continuing import distillation, figures
 from rlcmp.studies.continuing.contrasts import Contrast, contrast_table, contrasts_of
 from rlcmp.studies.outputs import Outputs

@@ -1,0 +1,4 @@
+"""The names that result tables take for themselves, and that no option can have."""
+
+RUN_COLUMNS = ("task", "method", "phase", "seed", "trial", "step", "score", "diverged")
+"""The first columns of `runs.csv`."""

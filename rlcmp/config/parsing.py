@@ -1,0 +1,198 @@
+"""Check a config's tables, and resolve them into labelled tasks and methods."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcmp.config import catalog
+from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.config.settings import Evaluation, Settings
+from rlcmp.config.source import Source
+from rlcmp.config.variants import MAX_ENTRIES, Variant, variants
+from rlcmp.custom.conformance import check_before_use
+from rlcmp.errors import InputError, located, match_name, notify
+from rlcmp.options.declaration import (
+    check_options,
+    construct,
+    options_of,
+    proper_keys,
+    resolve_options,
+)
+from rlcmp.options.references import Custom
+from rlcmp.options.search import Search
+from rlcmp.options.toml_text import plain, toml_value
+from rlcmp.system.blame import blaming
+from rlcmp.tasks.base import Task
+
+_SECTIONS = ("evaluation", "tasks", "methods")
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    name: str
+    options: dict[str, Any]
+    steps: int
+    evaluation: Evaluation
+    task: Task
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name not in catalog.TASKS
+
+    def as_table(self) -> dict[str, Any]:
+        evaluation = dataclasses.asdict(self.evaluation)
+        return {"name": self.name, "steps": self.steps, "evaluation": evaluation, **self.options}
+
+
+@dataclass(frozen=True)
+class MethodEntry:
+    name: str
+    cls: type
+    options: dict[str, Any]
+    """Values and searches, defaults included, of the options that can have an effect."""
+    tasks: tuple[str, ...]
+
+    @property
+    def custom_models(self) -> list[Any]:
+        values = self.options.values()
+        choices = (
+            x for value in values for x in (value.values if isinstance(value, Search) else (value,))
+        )
+        return [choice.target for choice in choices if isinstance(choice, Custom)]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in catalog.METHODS
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether any of it is the user's: itself, or a model."""
+        return not self.is_built_in or bool(self.custom_models)
+
+    def as_table(self) -> dict[str, Any]:
+        return {"name": self.name, "tasks": self.tasks, **self.options}
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    tasks: dict[str, TaskEntry]
+    methods: dict[str, MethodEntry]
+    folder: Path
+    """What the paths in it start from."""
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """The labels of each task and each method that runs on it."""
+        return [(t, m) for t in self.tasks for m, entry in self.methods.items() if t in entry.tasks]
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether it names code or files of the user's, which must be found again later."""
+        entries: list[Any] = [*self.tasks.values(), *self.methods.values()]
+        values = (value for entry in entries for value in entry.options.values())
+        return any(x.is_custom for x in entries) or any(isinstance(x, Path) for x in values)
+
+    def as_tables(self) -> dict[str, Any]:
+        """A config that means the same, with every default written out."""
+        return {
+            **dataclasses.asdict(self.settings),
+            "tasks": {label: _without_unset(x.as_table()) for label, x in self.tasks.items()},
+            "methods": {label: _without_unset(x.as_table()) for label, x in self.methods.items()},
+        }
+
+
+def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool = False) -> Config:
+    """The checked config, or an `InputError` about its first fault.
+
+    The tasks of one that `is_stored` passed the checks of their day, and are not checked again.
+    """
+    top = proper_keys(source.tables, (*options_of(Settings), *_SECTIONS), "")
+    sections = {name: _table(top.pop(name, {}), name) for name in _SECTIONS}
+    settings = Settings(**check_options(Settings, top, ""))
+    misplaced = options_of(Settings)
+    given = proper_keys(
+        sections["evaluation"], options_of(Evaluation), "evaluation.", top_level=misplaced
+    )
+    evaluation = check_options(Evaluation, given, "evaluation.")
+
+    tasks: dict[str, TaskEntry] = {}
+    families: dict[str, list[str]] = {}
+    for variant in variants("task", sections["tasks"], source.folder):
+        entry = _task_entry(variant, settings, evaluation, source.folder)
+        if not is_stored:
+            with located(variant.path[:-1]):
+                check_before_use(entry.task)
+        label = _add(tasks, variant, entry)
+        families.setdefault(variant.family, []).append(label)
+    methods: dict[str, MethodEntry] = {}
+    unused: dict[str, set[str]] = {}
+    for variant in variants("method", sections["methods"], source.folder) if needs_methods else ():
+        given = check_options(variant.cls, variant.options, variant.path, searchable=True)
+        options = resolve_options(variant.cls, given)
+        if clashes := set(options) & set(RUN_COLUMNS):
+            raise InputError(
+                f"{variant.path}{min(clashes)}: runs.csv has a column of this name. Rename the "
+                "option."
+            )
+        on = _chosen_tasks(variant, {label: [label] for label in tasks} | families)
+        _add(methods, variant, MethodEntry(variant.name, variant.cls, options, on))
+        unused[variant.path] = unused.get(variant.path, set(given)) - set(options)
+    for path, keys in unused.items():
+        for key in sorted(keys):
+            notify(f"{path}{key} has no effect with this method's other options.")
+    return Config(settings, tasks, methods, source.folder)
+
+
+def _add(entries: dict[str, Any], variant: Variant, entry: TaskEntry | MethodEntry) -> str:
+    """Put `entry` under its label. Variants that differ only in unused options are one entry."""
+    label = variant.label(entry.options)
+    if entries.setdefault(label, entry) is not entry and not _is_repeat(
+        entries[label], entry, variant
+    ):
+        raise InputError(f"{variant.path[:-1]}: the label {label!r} is taken. Choose another.")
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(f"{variant.path[:-1]}: more than {MAX_ENTRIES} entries. List fewer.")
+    return label
+
+
+def _is_repeat(first: Any, second: Any, variant: Variant) -> bool:
+    has_unused = not set(variant.compared) <= {*second.options, *variant.shared}
+    return has_unused and plain(first.as_table()) == plain(second.as_table())
+
+
+def _task_entry(
+    variant: Variant, settings: Settings, evaluation: dict[str, Any], folder: Path
+) -> TaskEntry:
+    path, shared = variant.path, variant.shared
+    with located(f"{path}steps"):
+        steps = options_of(Settings)["steps"].check(shared.get("steps", settings.steps))
+    own = _table(shared.get("evaluation", {}), f"{path}evaluation")
+    evaluation = evaluation | check_options(Evaluation, own, f"{path}evaluation.")
+    evaluation["every"] = evaluation.get("every") or -(-steps // 5)
+    options = resolve_options(variant.cls, check_options(variant.cls, variant.options, path))
+    with located(path[:-1]), blaming("making the task"):
+        task = construct(variant.cls, options, folder)
+    return TaskEntry(variant.name, options, steps, Evaluation(**evaluation), task)
+
+
+def _chosen_tasks(variant: Variant, labels: Mapping[str, list[str]]) -> tuple[str, ...]:
+    """The labels that a method's `tasks` stand for; a family's label stands for all its members."""
+    wanted = variant.shared.get("tasks", list(labels))
+    with located(f"{variant.path}tasks"):
+        if not isinstance(wanted, list | tuple) or not wanted:
+            raise InputError(f"expected a list of task labels, not {toml_value(wanted)}.")
+        chosen = (labels[match_name(name, labels, "task label")] for name in wanted)
+        return tuple(dict.fromkeys(itertools.chain.from_iterable(chosen)))
+
+
+def _table(value: Any, path: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{path}: expected a table such as [{path}], not {toml_value(value)}.")
+    return value
+
+
+def _without_unset(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: plain(value) for key, value in table.items() if value is not None}

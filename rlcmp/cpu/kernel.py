@@ -1,0 +1,68 @@
+"""Compile a program, on a CPU with its hot loop as a single kernel where that is possible.
+
+XLA runs a loop on a CPU as one call for each fused operation. On the small arrays of one run
+those calls cost more than the arithmetic. It can instead emit the whole loop as one native
+function, and does so for a call that carries the attribute `xla_cpu_small_call`.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+from rlcmp.cpu import switch
+from rlcmp.cpu.known_forms import ELEMENTWISE
+from rlcmp.numerics.tracing import equations
+
+Marker = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Marks the hot function of a program. The first array that it returns must be a computed one."""
+
+# What a single kernel is known to hold. Products, sorts, scatters and callbacks need XLA's runtime.
+_SELF_CONTAINED = ELEMENTWISE | frozenset(
+    "argmax argmin broadcast_in_dim closed_call concatenate cond cummax cummin cumprod cumsum "  # noqa: SIM905
+    "custom_jvp_call custom_vjp_call custom_vmap_call dynamic_slice dynamic_update_slice gather "
+    "iota jit name optimization_barrier pad random_bits random_fold_in random_gamma random_seed "
+    "random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or "
+    "reduce_precision reduce_prod reduce_sum remat2 reshape rev scan select_n slice split squeeze "
+    "stack threefry2x32 tile transpose unstack while".split()
+)
+# JAX 0.10 aborts the process on some calls that carry it.
+_TAKES_THE_ATTRIBUTE = jax.__version_info__ >= (0, 12)
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Each core has its own runs, so nothing is gained by cutting reductions up for threads, or by
+    # handing anything but a matrix product to a library.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+_compilers = ThreadPoolExecutor(thread_name_prefix="rlcmp-compile")
+
+
+def compile_program(
+    build: Callable[[Marker], Any], arguments: tuple[Any, ...], platform: str
+) -> Future[jax.stages.Compiled]:
+    """Trace `build(marker)`, a jitted function, now, and compile it in the background."""
+    is_fast = platform == "cpu" and switch.is_on()
+
+    def mark(function: Callable[..., Any]) -> Callable[..., Any]:
+        def marked(*arguments: Any) -> Any:
+            from jax.experimental.xla_metadata import set_xla_metadata
+
+            call = jax.jit(function)
+            traced = call.trace(*arguments).jaxpr
+            results, tree = jax.tree.flatten(call(*arguments))
+            if not any(map(needs_runtime, equations(traced))):
+                results[0] = set_xla_metadata(
+                    results[0], xla_cpu_small_call="true", inlineable="false"
+                )
+            return jax.tree.unflatten(tree, results)
+
+        return marked if is_fast and _TAKES_THE_ATTRIBUTE else function
+
+    options = _CPU_OPTIONS if is_fast else {}
+    return _compilers.submit(build(mark).lower(*arguments).compile, options)
+
+
+def needs_runtime(equation: Any) -> bool:
+    return equation.primitive.name not in _SELF_CONTAINED

@@ -1,0 +1,192 @@
+"""One run of a method on a task, as functions of plain arrays."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlcmp.cpu.fusion import materialise
+from rlcmp.cpu.traced import Traced
+from rlcmp.engine.collector import as_method
+from rlcmp.engine.evaluation import Tally, evaluate
+from rlcmp.engine.faults import worst_fault
+from rlcmp.engine.method import Clock, Logged, Method
+from rlcmp.engine.metrics import STRETCHES, Stretch, mean_of
+from rlcmp.engine.packing import Packed, pack, unpack
+from rlcmp.engine.policy import agent_of
+from rlcmp.numerics import noise
+from rlcmp.tasks.base import Task
+from rlcmp.tasks.spec import TaskSpec
+
+MAX_TICKS = 2**32 - 1
+_INIT, _TRAIN, _EVALUATE = range(3)
+_WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
+_NUMBER: Any = jax.ShapeDtypeStruct((), jnp.float32)
+
+
+class Identity(NamedTuple):
+    """All that sets a run apart from others of its structure."""
+
+    key: noise.Words
+    numbers: dict[str, Any]
+    """Its float hyperparameters."""
+
+
+class Run(NamedTuple):
+    ticks: Array
+    """The budget spent, in units of `Trainer.tick` steps."""
+    iterations: Array
+    state: Packed
+    log: Stretch
+
+
+class Health(NamedTuple):
+    diverged: Array
+    """Whether the policy's arrays are no longer finite."""
+    fault: Array
+    """The code of a `Fault` met in training."""
+
+
+class Trainer:
+    """A task, and a method of one structure whose float options vary from run to run.
+
+    Args:
+        build: makes the `Method` or `Learner` from its float options, which may be tracers.
+        example: valid values for those options.
+    """
+
+    def __init__(
+        self, task: Task, build: Callable[[Mapping[str, Any]], Any], example: Mapping[str, float]
+    ) -> None:
+        self.task, self.spec, self._build = task, TaskSpec.of(task), build
+        self.example_method = self.method(example)
+        self.cost = int(self.example_method.steps_per_iteration(task))
+        """The most steps that an iteration takes."""
+        self.workers: int | None = getattr(self.example_method, "workers", None)
+        self.identity_shapes = Identity((_WORD, _WORD), dict.fromkeys(example, _NUMBER))
+        self.traced_assess = cache(self._trace_assess)
+
+    def method(self, numbers: Mapping[str, Any]) -> Method:
+        return as_method(self._build(numbers), self.task)
+
+    @cached_property
+    def tick(self) -> int:
+        """The steps in one unit of budget: a whole iteration, unless their lengths vary."""
+        return 1 if self._varies else self.cost
+
+    @cached_property
+    def state_shapes(self) -> Any:
+        return jax.eval_shape(self._init, self.identity_shapes)
+
+    @cached_property
+    def run_shapes(self) -> Run:
+        return jax.eval_shape(self._first_run, self.state_shapes)
+
+    @cached_property
+    def policy_shapes(self) -> Packed:
+        """Of a packed snapshot."""
+        return jax.eval_shape(pack, self._snapshot_shapes)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return sorted(self.traced_iterate.results[2])
+
+    @cached_property
+    def traced_iterate(self) -> Traced:
+        """`(state, identity, clock) -> (state, ticks used, metrics)`"""
+
+        def iterate(packed: Packed, identity: Identity, clock: Clock) -> Any:
+            method = self.method(identity.numbers)
+            key = noise.fold_in(_stream(identity, _TRAIN), clock.iteration)
+            state = unpack(packed, self.state_shapes)
+            state, metrics = Logged.of(method.iterate(self.task, state, key, clock))
+            used = jnp.maximum(jnp.asarray(method.steps_used(state)), 1) if self._varies else 1
+            means = {name: mean_of(x) for name, x in metrics.items()}
+            return pack(state), jnp.uint32(used), materialise(means)
+
+        state_shapes = jax.eval_shape(pack, self.state_shapes)
+        return Traced(iterate, state_shapes, self.identity_shapes, Clock(_WORD, _NUMBER))
+
+    def start(self, identity: Identity) -> Run:
+        return self._first_run(self._init(identity))
+
+    def advance(self, run: Run, identity: Identity, start: Array, stop: Array, total: Array) -> Run:
+        """Train on from tick `start` as far as possible without passing `stop`, out of `total`."""
+        most, length = jnp.uint32(self.cost // self.tick), (total - 1) // STRETCHES + 1
+
+        def has_room(run: Run) -> Array:
+            return stop - run.ticks >= most
+
+        def iterate(run: Run) -> Run:
+            clock = Clock(run.iterations, run.ticks.astype(jnp.float32) / total.astype(jnp.float32))
+            state, used, metrics = self.traced_iterate(run.state, identity, clock)
+            ticks = run.ticks + (used if self._varies else 1)
+            row = jnp.array([metrics[name] for name in self.metric_names], jnp.float32)
+            return Run(ticks, run.iterations + 1, state, run.log.plus(row, ticks))
+
+        def finish_stretch(run: Run) -> Run:
+            number = (run.ticks // length).astype(jnp.int32)
+            begins = run.ticks - run.ticks % length
+            ended = lax.while_loop(
+                lambda run: has_room(run) & (run.ticks - begins < length),
+                iterate,
+                run._replace(log=jax.tree.map(lambda x: x[number], run.log)),
+            )
+            log = jax.tree.map(
+                lambda x, row: lax.dynamic_update_index_in_dim(x, row, number, 0),
+                run.log,
+                ended.log,
+            )
+            return ended._replace(log=log)
+
+        if not self._varies:
+            # Counters that all runs share stay unbatched under vmap, so branches on them stay real.
+            run = run._replace(ticks=start, iterations=start)
+        return lax.while_loop(has_room, finish_stretch, run)
+
+    def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Health]:
+        """The arrays of the run's policy, and how training has gone."""
+        state = unpack(run.state, self.state_shapes)
+        snapshot = pack(self.method(identity.numbers).snapshot(state))
+        # The rest of the state is no guide: a task or method may keep NaNs there on purpose.
+        is_finite = jnp.array([jnp.isfinite(x).all() for x in snapshot.values()], bool).all()
+        return snapshot, Health(~is_finite, worst_fault(state))
+
+    def policy(self, snapshot: Packed, numbers: Mapping[str, Any]) -> Any:
+        return self.method(numbers).policy(self.task, unpack(snapshot, self._snapshot_shapes))
+
+    def assess(
+        self, snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, repeats: int
+    ) -> Tally:
+        """Play the greedy policy, on a random stream that `salt` picks and training never uses."""
+        return self.traced_assess(repeats)(snapshot, identity, salt, jnp.uint32(steps))
+
+    def _trace_assess(self, repeats: int) -> Traced:
+        def assess(snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array) -> Tally:
+            key = noise.fold_in(_stream(identity, _EVALUATE), *salt)
+            agent = agent_of(self.spec, self.policy(snapshot, identity.numbers))
+            return evaluate(self.spec, agent, key, steps, repeats)
+
+        return Traced(assess, self.policy_shapes, self.identity_shapes, (_WORD, _WORD), _WORD)
+
+    @cached_property
+    def _snapshot_shapes(self) -> Any:
+        return jax.eval_shape(self.example_method.snapshot, self.state_shapes)
+
+    @cached_property
+    def _varies(self) -> bool:
+        return jax.eval_shape(self.example_method.steps_used, self.state_shapes) is not None
+
+    def _init(self, identity: Identity) -> Any:
+        return self.method(identity.numbers).init(self.task, _stream(identity, _INIT))
+
+    def _first_run(self, state: Any) -> Run:
+        log = Stretch.blank_log(len(self.metric_names))
+        return Run(jnp.uint32(0), jnp.uint32(0), pack(state), log)
+
+
+def _stream(identity: Identity, purpose: int) -> Array:
+    return noise.fold_in(noise.as_key(identity.key), purpose)

@@ -1,0 +1,1 @@
+"""What methods are made of: criteria, exploration, losses and updates."""

@@ -1,0 +1,195 @@
+"""Q-learning, with workers that share one model (Mnih et al. 2016, in lockstep).
+
+`learn` works out a target for each transition, and from `loss` an error δ. The update is then
+θ += α δ ∇Q(s, a): by RMSProp in `descend` for a network, or by the rules for tables and traces.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import optax
+from jax import Array
+
+from rlcmp.cpu.lanes import vmap
+from rlcmp.engine.learner import Learner
+from rlcmp.engine.method import Metrics
+from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.rollout import Transition
+from rlcmp.methods.parts.criteria import Criterion, Gain, td_targets
+from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
+from rlcmp.methods.parts.losses import squared_error
+from rlcmp.methods.parts.optimizers import LearningRate, by_worker, gradient_norm, rmsprop
+from rlcmp.methods.parts.tabular import check_table_batch, update_table
+from rlcmp.methods.parts.traces import Traces
+from rlcmp.models.architecture import Architecture
+from rlcmp.models.heads import ActionValues
+from rlcmp.models.network import Network
+from rlcmp.numerics.noise import fold_in
+from rlcmp.options.declaration import Depends, option, part
+from rlcmp.options.search import log_uniform
+from rlcmp.tasks.spec import Observation
+
+
+class QState(NamedTuple):
+    params: Any
+    target_params: Any
+    """An older copy, to bootstrap on. Without a target network, `learn` puts `params` here."""
+    opt_state: Any
+    gain: Gain
+    final_epsilons: Array
+    traces: Traces | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearning(Learner):
+    """Q-learning: learns the values of the greedy policy, whatever the workers do."""
+
+    architecture: Architecture = part(Architecture)
+    objective: Criterion = part(Criterion)
+    exploration: EpsilonGreedy = part(EpsilonGreedy)
+    step_size: LearningRate = part(
+        LearningRate,
+        learning_rate=Depends("model", {"linear": log_uniform(1e-2, 10.0)}, log_uniform(1e-3, 1.0)),
+    )
+    workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
+    rollout: int = option(5, "Steps of each worker in one update.", at_least=1, at_most=2**20)
+    updates: Literal["averaged", "sequential"] = option(
+        "averaged", "Average the workers' updates into one, or apply them in turn."
+    )
+    target_period: int = option(
+        Depends("model", {"table": 0}, 40_000),
+        "Steps between copies to the target network. 0: no target network.",
+        at_least=0,
+    )
+    lambda_: float | None = option(
+        None, "Decay of accumulating eligibility traces. Unset: no traces.", at_least=0, at_most=1
+    )
+
+    @cached_property
+    def network(self) -> Network:
+        """`network(params, observation)` is Q(s, ·), with -inf for illegal actions."""
+        return self.architecture.network(ActionValues(self.task))
+
+    def init(self, key: Array, first: Observation) -> QState:
+        params = self.network.init(fold_in(key, 0))
+        return QState(
+            params=params,
+            target_params=params if self.target_period else None,
+            opt_state=None if self.network.is_table else rmsprop(0.0).init(params),
+            gain=self.objective.initial_gain(first),
+            final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
+            traces=None if self.lambda_ is None else Traces.zeros(params, self.workers),
+        )
+
+    def act(self, state: QState, observation: Observation, key: Array) -> Decision:
+        q_values = self.network(state.params, observation)
+        epsilon = self.exploration.epsilon_now(state.final_epsilons, observation.worker, self.clock)
+        action = epsilon_greedy(self.task, q_values.argmax(), epsilon, observation, key)
+        value = q_values[action]
+        return Decision(action, extras={"value": value, "was_greedy": value >= q_values.max()})
+
+    def bootstrap_value(self, state: QState, transition: Transition) -> Array:
+        """What one transition's next observation is worth: max Q(s', ·)."""
+        return self.network(state.target_params, transition.next_observation).max()
+
+    def loss(self, value: Array, target: Array) -> Array:
+        """Of Q(s, a) against its target, elementwise."""
+        return squared_error(value, target)
+
+    def learn(self, state: QState, transitions: Transition, key: Array) -> tuple[QState, Metrics]:
+        if not self.target_period:
+            state = state._replace(target_params=state.params)
+        gain = self.objective.refresh_gain(
+            state.gain, lambda observation: self.network(state.target_params, observation).max()
+        )
+        terms = self.objective.terms(self.task, transitions, gain)
+        bootstrap_values = vmap(partial(self.bootstrap_value, state), axes=2)(transitions)
+        targets = td_targets(terms, bootstrap_values)
+        # Q(s, a) is on record from acting, and the parameters have not moved since.
+        values = transitions.extras["value"]
+        # Which way the loss pulls each value. For the squared error, that is `targets - values`.
+        errors = -jax.grad(lambda values: self.loss(values, targets).sum())(values)
+
+        metrics = {"loss": self.loss(values, targets), "value": values}
+        if self.lambda_ is not None:
+            state = self._follow_traces(state, transitions, errors, self.lambda_ * terms.discount)
+        elif self.network.is_table:
+            state = self._move_cells(state, transitions, errors)
+        else:
+            state, metrics["gradient_norm"] = self.descend(state, transitions, errors)
+
+        gain = self.objective.update_gain(gain, terms, targets - values, in_turn=self._in_turn)
+        state = state._replace(gain=gain, target_params=self._next_target_params(state))
+        return state, metrics | self.objective.metrics(gain)
+
+    def descend(
+        self, state: QState, transitions: Transition, errors: Array
+    ) -> tuple[QState, Array]:
+        """A step of RMSProp down the mean loss, and the norm of that gradient."""
+
+        def gradient_of(transitions: Transition, errors: Array) -> Any:
+            def weighted_values(params: Any) -> Array:
+                value = vmap(lambda x: self.network(params, x.observation)[x.action], errors.ndim)
+                return (-errors * value(transitions)).mean()
+
+            # By the chain rule, the gradient of the mean loss is the mean of -δ ∇Q(s, a).
+            return jax.grad(weighted_values, allow_int=True)(state.params)
+
+        if self._in_turn:  # A gradient for each worker, all at the parameters that they acted with.
+            gradients = vmap(gradient_of)(*by_worker((transitions, errors)))
+            return self._step_in_turn(state, gradients), vmap(gradient_norm)(gradients)
+        gradient = gradient_of(transitions, errors)
+        return self._step(state, gradient), gradient_norm(gradient)
+
+    def policy(self, snapshot: Any) -> Policy:
+        return self.network.greedy_policy(snapshot)
+
+    def check(self) -> None:
+        self.network.refuse_memory()
+        if self.network.is_table:
+            check_table_batch(self.workers * self.rollout)
+
+    def _step(self, state: QState, gradient: Any) -> QState:
+        optimizer = rmsprop(self.step_size.now(self.clock))
+        params, opt_state = optimizer.step(state.params, state.opt_state, gradient)
+        return state._replace(params=params, opt_state=opt_state)
+
+    def _step_in_turn(self, state: QState, gradients: Any) -> QState:
+        optimizer = rmsprop(self.step_size.now(self.clock))
+        params, opt_state = optimizer.steps(state.params, state.opt_state, gradients)
+        return state._replace(params=params, opt_state=opt_state)
+
+    def _move_cells(self, state: QState, transitions: Transition, errors: Array) -> QState:
+        samples = transitions.observation, transitions.action, transitions.extras["value"], errors
+        rate = self.step_size.now(self.clock)
+        params = update_table(self.task, state.params, *samples, rate, in_turn=self._in_turn)
+        return state._replace(params=params)
+
+    def _follow_traces(
+        self, state: Any, transitions: Transition, errors: Array, decays: Array
+    ) -> QState:
+        # Watkins's Q(lambda) forgets the past at an action that is not greedy. SARSA's does not.
+        kept = self.needs_next_action | transitions.extras["was_greedy"]
+        traces, credit = state.traces.assign_credit(
+            self.network, state.params, transitions, errors, decays, kept
+        )
+        state = state._replace(traces=traces)
+        if self.network.is_table:
+            rate = self.step_size.now(self.clock)
+            return state._replace(params=credit.applied_to_table(state.params, rate))
+        if self._in_turn:
+            return self._step_in_turn(state, credit.gradients())
+        return self._step(state, jax.tree.map(lambda x: x.mean(0), credit.gradients()))
+
+    def _next_target_params(self, state: QState) -> Any:
+        if not self.target_period:
+            return None
+        period = min(max(self.target_period // (self.workers * self.rollout), 1), 2**31 - 1)
+        updates_done = self.clock.iteration + 1
+        return optax.periodic_update(state.params, state.target_params, updates_done, period)
+
+    @property
+    def _in_turn(self) -> bool:
+        return self.updates == "sequential"

@@ -1,0 +1,21 @@
+"""SARSA, which differs from Q-learning only in what it bootstraps on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jax import Array
+
+from rlcmp.engine.rollout import Transition
+from rlcmp.methods.q_learning import QLearning
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sarsa(QLearning):
+    """SARSA: learns the values of the policy that the workers follow, exploration included."""
+
+    needs_next_action = True
+
+    def bootstrap_value(self, state: Any, transition: Transition) -> Array:
+        """Q(s', a'), for the action a' that the worker takes next."""
+        next_values = self.network(state.target_params, transition.next_observation)
+        return next_values[transition.next_action]

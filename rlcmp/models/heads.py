@@ -1,0 +1,100 @@
+"""Heads: what a network's outputs mean. They leave out illegal actions, so no learner has to."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlcmp.errors import InputError
+from rlcmp.models.distributions import Categorical, Gaussian
+from rlcmp.tasks.spaces import Box
+from rlcmp.tasks.spec import TaskSpec
+
+
+class Head(ABC):
+    def __init__(self, task: TaskSpec) -> None:
+        self.task = task
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers the network's last layer gives."""
+        return math.prod(self.task.actions.shape) if self.task.is_continuous else self.task.actions
+
+    @abstractmethod
+    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+        """What the network returns. Parameters of the head's own are added to `network`."""
+
+    def greedy(self, result: Any) -> Array:
+        """The best action, from what the network returned."""
+        raise InputError(f"a network with a {type(self).__name__} head has no policy.")
+
+
+class StateValue(Head):
+    """V(s): one number."""
+
+    outputs = 1
+
+    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+        return outputs[0]
+
+
+class ActionValues(Head):
+    """Q(s, a) for each discrete action a. It is -inf where a is illegal, so `.max()` is safe."""
+
+    def __init__(self, task: TaskSpec) -> None:
+        if task.is_continuous:
+            raise InputError(
+                "this method gives each action a value, and the task's actions are a Box. "
+                "Use ppo, evolution, genetic or random_search."
+            )
+        super().__init__(task)
+
+    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+        return _masked(outputs, legal_actions)
+
+    def greedy(self, result: Array) -> Array:
+        return result.argmax()
+
+
+class StochasticPolicy(Head):
+    """A `Categorical` or, on a `Box`, a `Gaussian` whose learned width is the same everywhere."""
+
+    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+        if not self.task.is_continuous:
+            return Categorical(_masked(outputs, legal_actions))
+        centre, radius = _centre_and_radius(box := self.task.actions)
+        log_std = network.param("log_std", nn.initializers.zeros, box.shape, jnp.float32)
+        return Gaussian(centre + radius * outputs.reshape(box.shape), np.log(radius) + log_std)
+
+    def greedy(self, result: Categorical | Gaussian) -> Array:
+        return result.mode()
+
+
+class DeterministicPolicy(Head):
+    """An action: the legal one with the highest output or, on a `Box`, the outputs through tanh."""
+
+    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+        if not self.task.is_continuous:
+            return _masked(outputs, legal_actions).argmax()
+        centre, radius = _centre_and_radius(box := self.task.actions)
+        outputs, is_bounded = outputs.reshape(box.shape), np.logical_and(*box.finite_bounds())
+        return centre + radius * jnp.where(is_bounded, jnp.tanh(outputs), outputs)
+
+    def greedy(self, result: Array) -> Array:
+        return result
+
+
+def _masked(outputs: Array, legal_actions: Array | None) -> Array:
+    return outputs if legal_actions is None else jnp.where(legal_actions, outputs, -jnp.inf)
+
+
+def _centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Outputs from -1 to 1 span the box. An axis without two bounds starts 1 inside its one."""
+    has_low, has_high = box.finite_bounds()
+    low = np.where(has_low, box.low, np.where(has_high, box.high - 2, -1))
+    high = np.where(has_high, box.high, low + 2)
+    return (low + high) / 2, np.maximum((high - low) / 2, np.float32(1e-12))

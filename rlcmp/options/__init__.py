@@ -1,0 +1,1 @@
+"""Declaring and checking options, searches over them, and references to users' code."""

@@ -1,0 +1,1 @@
+"""What an experiment keeps on disk, and the migrations of earlier formats."""

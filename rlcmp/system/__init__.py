@@ -1,0 +1,1 @@
+"""The machine and its files: cores, memory, caches, safe writing, and whose code failed."""
