@@ -129,16 +129,9 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports and tracing make millions of objects that last, and collecting scans them in vain.
     gc.set_threshold(200_000)
-    sys.unraisablehook = _unless_echo_of_failed_write
     status = execute(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
-
-
-def _unless_echo_of_failed_write(unraisable: "sys.UnraisableHookArgs") -> None:
-    """On a full disk, orbax's other writes report back after it has given up on them."""
-    if str(unraisable.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(unraisable)
 
 
 def _dispatch(arguments: Sequence[str]) -> object:

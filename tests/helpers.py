@@ -77,7 +77,7 @@ def action_values(task, method, state, observation):
 
 
 def on(task, learner):
-    return learner.on(rlcmp.TaskSpec.of(task))
+    return learner.bound_to(rlcmp.TaskSpec.of(task))
 
 
 def recording(learner):

@@ -116,7 +116,7 @@ def test_nests(name):
     expected = jax.jit(jax.vmap(jax.vmap(function, -1, -1), -1, -1))(*arguments)
     assert_close(jax.jit(lanewise(lanewise(function)))(*arguments), expected)
     leading = jax.tree.map(lambda x: jnp.moveaxis(x, (-2, -1), (0, 1)), (arguments, expected))
-    assert_close(jax.jit(rlcmp.vmap(function, axes=2))(*leading[0]), leading[1])
+    assert_close(jax.jit(rlcmp.vmap(function, leading_axes=2))(*leading[0]), leading[1])
 
 
 def test_gradients_reach_shared_values():

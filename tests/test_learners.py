@@ -4,7 +4,7 @@ import ast
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import jax
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, Corridor, Cycle, make_method, small_config
+from helpers import ROOT, Corridor, Cycle, action_values, make_method, small_config, train
 
 import rlcmp
 from rlcmp.config import catalog
@@ -46,7 +46,7 @@ def test_the_manuals_learners_beat_accepting_everyone(examples, command):
 
 
 def test_the_manuals_variants_on_worked_numbers(examples):
-    double = make_method("double_q.py:DoubleQ", model="table").on(rlcmp.TaskSpec.of(Cycle()))
+    double = make_method("double_q.py:DoubleQ", model="table").bound_to(rlcmp.TaskSpec.of(Cycle()))
     online, target = (Table.params(jnp.array([x, x])) for x in ([1.0, 2], [9.0, 5]))
     state = double.init(jax.random.key(0), None)._replace(params=online, target_params=target)
     transition = rlcmp.Transition(*[None] * 6, rlcmp.Observation(jnp.int32(0)))
@@ -71,7 +71,7 @@ def test_every_public_name_loads_and_a_report_needs_no_jax():
 
 @dataclass(frozen=True, kw_only=True)
 class Patient(rlcmp.Sarsa):
-    gamma: float = 0.999
+    objective: rlcmp.Criterion = rlcmp.part(rlcmp.Criterion, gamma=0.999)
 
 
 def test_a_parts_options_are_the_methods_own():
@@ -81,11 +81,28 @@ def test_a_parts_options_are_the_methods_own():
 
     assert method_of(Patient).objective.gamma == 0.999
     changed = method_of({"name": Patient, "gamma": 0.5, "model": "mlp", "hidden": [3]})
-    assert (changed.gamma, changed.objective.gamma, changed.architecture.hidden) == (0.5, 0.5, (3,))
-    given = method_of(Patient(gamma=0.25, architecture=rlcmp.Architecture(model="table")))
-    assert (given.objective.gamma, given.architecture.model) == (0.25, "table")
+    assert (changed.objective.gamma, changed.architecture.hidden) == (0.5, (3,))
+    given = method_of(Patient(workers=3, architecture=rlcmp.Architecture(model="table")))
+    assert (given.workers, given.architecture.model) == (3, "table")
     with pytest.raises(rlcmp.InputError, match="at most 1"):
         method_of({"name": Patient, "gamma": 2})
+    with pytest.raises(rlcmp.InputError, match=r"Forgetful\.target_period would change no option"):
+        method_of(type("Forgetful", (Patient,), {"target_period": 9}))
+    with pytest.raises(
+        rlcmp.InputError, match="beta is already an option, of the part `objective`"
+    ):
+        method_of(make_dataclass("Clashing", [("beta", float, 3.0)], bases=(Patient,), frozen=True))
+
+
+@pytest.mark.parametrize("base", [rlcmp.QLearning, rlcmp.Sarsa])
+def test_a_subclass_may_act_in_any_way(base):
+    def act(self, state, observation, key):
+        return jax.random.randint(key, (), 0, 2)
+
+    options = {"model": "table", "gamma": 0, "learning_rate": 0.1}
+    method = type("Random", (base,), {"act": act})(**vars(make_method("sarsa", **options)))
+    learned = action_values(Cycle(), method, train(Cycle(), method, 20_000), 0)
+    assert learned == pytest.approx([1, 3], abs=0.01)
 
 
 @dataclass(frozen=True)
@@ -194,7 +211,8 @@ def test_options_keep_the_order_in_which_stored_grids_went_through_them(name):
         "epsilon epsilon_start epsilon_fraction",
         "population fitness_steps fitness_episodes",
     )
-    batch = f"{criterion} learning_rate anneal workers rollout epochs minibatches lambda max_gradient_norm"
+    batch = f"{criterion} learning_rate anneal workers rollout epochs minibatches lambda"
+    batch += " max_gradient_norm"
     td = f"{criterion} {epsilon} learning_rate anneal workers rollout updates target_period lambda"
     stored = {
         "q_learning": td,

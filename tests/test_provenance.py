@@ -128,11 +128,23 @@ def load(source, name):
 
 
 SOURCE = '''
-import functools, json, pathlib
-import jax, numpy as np
+import enum, functools, json, pathlib, types, typing
+import flax.linen as nn, jax, numpy as np, optax
 
 TABLE = np.array([1, 2])
-UNUSED = 3
+UNUSED = data = 3
+SETTINGS, RULE = types.SimpleNamespace(x=101), optax.sgd(103.0)
+
+class Kind(enum.Enum):
+    BIG = 105
+
+class Prices(typing.NamedTuple):
+    pay: int = 109
+
+class Net(nn.Module):
+    @property
+    def width(self):
+        return 111
 
 @jax.jit
 def helper(x, shift=4):
@@ -153,6 +165,12 @@ class Mine:
         data = json.loads((pathlib.Path(__file__).parent / "data.json").read_text())
         return helper(TABLE) + self._secret + self._pay + self.more + self.double(data)
 
+    @classmethod
+    def rest(cls):
+        return 113, SETTINGS, RULE, Kind.BIG, Prices, Net, cls.__hidden, [helper, scaled, helper]
+
+    __hidden = 115
+
     @functools.cached_property
     def more(self):
         return 8
@@ -163,8 +181,9 @@ class Mine:
     ("old", "new", "counts"),
     [
         *((f"{digit}", "9", True) for digit in (2, 4, 5, 6, 7, 8)),
+        *((f"{number}", "9", True) for number in (101, 103, 105, 109, 111, 113, 115)),
         ("x + shift", "x - shift", True),
-        ("UNUSED = 3", "UNUSED = 9\n\n# A remark.", False),
+        ("data = 3", "data = 9\n\n# A remark.", False),
         ("Words.", "Other words.", False),
     ],
 )
@@ -173,6 +192,24 @@ def test_the_digest_of_sources_covers_what_the_code_reaches_and_no_more(old, new
     before, after = load(SOURCE, "before")(), load(SOURCE.replace(old, new), "after")()
     before.step()
     assert (survey([before]) != survey([after])) == counts
+
+
+def test_the_digest_of_sources_copes_with_odd_objects():
+    class Settings:
+        def __getattr__(self, name):
+            return {}[name]
+
+    class Endless(dict):
+        def items(self):
+            raise RuntimeError
+
+    def factory(noisy):
+        if noisy:
+            deviation = 1.0
+        return lambda: noisy and deviation
+
+    assert survey([Settings(), factory(False), rlcmp.Sarsa()]).users != "unknown"
+    assert survey([Endless()]).users == "unknown"
 
 
 def test_the_digest_of_sources_covers_a_file_that_the_code_reads():

@@ -267,7 +267,7 @@ def test_a_gaussian_agrees_with_scipy():
 
 
 def test_what_cannot_work_is_refused_before_training():
-    with pytest.raises(rlcmp.InputError, match="actions are a Box. Use ppo"):
+    with pytest.raises(rlcmp.InputError, match=r"actions are a Box\. Use ppo"):
         run(Aim(), "q_learning")
     with pytest.raises(rlcmp.InputError, match=r"must have the shape \[2\]"):
         rlcmp.score(Aim(), lambda _: 0.0)

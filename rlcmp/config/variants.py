@@ -11,7 +11,7 @@ from typing import Any
 from rlcmp.config import catalog
 from rlcmp.config.settings import Settings
 from rlcmp.errors import InputError, located
-from rlcmp.options.declaration import Option, options_of, proper_keys, takes_any_key, values_of
+from rlcmp.options.declaration import options_of, proper_keys, takes_any_key, values_of
 from rlcmp.options.references import is_reference, resolve
 from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain, toml_key, toml_value
@@ -109,18 +109,11 @@ def _as_class_and_options(name: Any) -> tuple[Any, dict[str, Any]]:
         options_of(cls),
         {field.name for field in dataclasses.fields(cls) if field.init},
     )
-    if (
-        not {x.part or x.parameter for x in declared.values()} <= fields <= _parameters(declared)
-        or {"name", "steps"} & fields
-    ):
+    if {x.part or x.parameter for x in declared.values()} != fields or {"name", "steps"} & fields:
         return name, {}
     return cls, {
         key: x for key, x in values_of(cls, name).items() if x is not declared[key].default
     }
-
-
-def _parameters(options: Mapping[str, Option]) -> set[str | None]:
-    return {name for declared in options.values() for name in (declared.part, declared.parameter)}
 
 
 def _with_models_loaded(value: Any, folder: Path) -> Any:

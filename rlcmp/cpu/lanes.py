@@ -52,12 +52,14 @@ def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-def vmap(function: Callable[..., Any], axes: int = 1) -> Callable[..., Any]:
-    """As `jax.vmap` over the first `axes` axes of all arguments, but faster for small models.
+def vmap(function: Callable[..., Any], leading_axes: int = 1) -> Callable[..., Any]:
+    """As `jax.vmap` over that many leading axes of all arguments, but faster for small models.
 
-    >>> vmap(jnp.sum, axes=2)(jnp.ones((2, 3, 5))).shape
+    >>> vmap(jnp.sum, leading_axes=2)(jnp.ones((2, 3, 5))).shape
     (2, 3)
     """
+
+    axes = leading_axes
 
     def mapped(*arguments: Any) -> Any:
         if not switch.is_on():

@@ -1,6 +1,7 @@
 """Source code without its comments, docstrings and layout, the same under every Python."""
 
 import ast
+import dis
 import functools
 import hashlib
 import inspect
@@ -40,6 +41,16 @@ def function_syntax(function: FunctionType) -> Syntax:
     strings = [x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)]
     # Several lambdas may share a line.
     return Syntax("\n".join(map(ast.unparse, found)), sorted(names), strings, sorted(imports))
+
+
+def global_names(code: CodeType) -> list[str]:
+    """Those that it reads. A local variable or an attribute may share a name with a global."""
+    names = {
+        x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    }
+    return sorted(
+        names.union(*(global_names(x) for x in code.co_consts if isinstance(x, CodeType)))
+    )
 
 
 def own_code_digest(module_names: Iterable[str]) -> str:

@@ -27,7 +27,7 @@ class CollectorState(NamedTuple):
 
 class Collector(Method):
     def __init__(self, learner: Learner, task: Task) -> None:
-        self.learner, self.version = learner.on(TaskSpec.of(task)), learner.version
+        self.learner, self.version = learner.bound_to(TaskSpec.of(task)), learner.version
         self.workers = self.learner.workers
 
     def steps_per_iteration(self, task: Task) -> int:
@@ -49,7 +49,7 @@ class Collector(Method):
         return CollectorState(state, workers, next_actions)
 
     def iterate(self, task: Task, state: CollectorState, key: Array, clock: Clock) -> Logged:
-        learner = self.learner.on(spec := self.learner.task, clock)
+        learner = self.learner.bound_to(spec := self.learner.task, clock)
         agent, next_actions = _agent(learner, state.learner), state.next_actions
         workers, transitions = rollout.collect(
             spec, agent, state.workers, key, learner.rollout, next_actions
@@ -66,6 +66,8 @@ class Collector(Method):
             raise InputError("learn must return the state and a dict of metrics, which may be {}.")
         elapsed = transitions.duration if spec.horizon is None else transitions.ended
         earnings = {"training_reward": transitions.reward, "training_clock": elapsed}
+        if taken := {*earnings, "training_score"} & set(learned[1]):
+            raise InputError(f"rlcmp logs {min(taken)} itself. Give your metric another name.")
         return Logged(CollectorState(learned[0], workers, next_actions), earnings | learned[1])
 
     def snapshot(self, state: CollectorState) -> Any:
@@ -102,5 +104,5 @@ def _next_actions(task: TaskSpec, agent: Agent, transitions: Transition, key: Ar
     known = steps - 1 if task.horizon is None else 0
     bits = stream(key, Purpose.ACT, jnp.arange(workers), jnp.arange(known + 1, steps + 1)[:, None])
     later = jax.tree.map(lambda x: x[known:], transitions.next_observation)
-    choose = vmap(lambda seen, bits: agent.decide(seen, noise.as_key(bits)).action, axes=2)
+    choose = vmap(lambda seen, bits: agent.decide(seen, noise.as_key(bits)).action, leading_axes=2)
     return jnp.concatenate([transitions.action[1 : known + 1], choose(later, bits)])

@@ -59,7 +59,7 @@ class Learner(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise an `InputError` if the options do not suit `self.task`."""
 
-    def on(self, task: TaskSpec, clock: Clock | None = None) -> Self:
+    def bound_to(self, task: TaskSpec, clock: Clock | None = None) -> Self:
         """A copy with `task` and `clock` filled in; by default, at the start of a run."""
         bound = copy.copy(self)
         vars(bound).update(task=task, clock=clock or Clock.at_start())

@@ -211,7 +211,7 @@ def collect(
     # Observing all steps again at once is faster than recording each: states are smaller.
     def observed(raw: Observation) -> Observation:
         everyone = jnp.broadcast_to(numbers, recorded.reward.shape)
-        return vmap(lambda *x: observe(task, *x), axes=2)(raw.value, raw.memory, everyone)
+        return vmap(lambda *x: observe(task, *x), leading_axes=2)(raw.value, raw.memory, everyone)
 
     return workers, recorded._replace(
         observation=observed(recorded.observation),

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from rlcmp.cpu import switch
-from rlcmp.custom.sources import survey
+from rlcmp.custom.sources import UNKNOWN, survey
 from rlcmp.custom.traces import method_digest, task_digest
 from rlcmp.engine.trainer import Trainer
 from rlcmp.experiment.plan import Plan
@@ -23,8 +23,6 @@ from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain_text, toml_key
 from rlcmp.store.records import Fingerprint, Fingerprints, RunName
 from rlcmp.system.cache import code_checksum
-
-UNKNOWN = "unknown"
 
 
 class Blame(enum.Enum):
@@ -72,7 +70,8 @@ def _difference(old: Fingerprint, new: Fingerprint) -> tuple[Blame, str] | None:
         return owner, f"its version was {old.version}, and is now {new.version}"
     is_comparable = bool(old.trace) and old.traced_under == new.traced_under
     is_same = is_comparable and old.trace == new.trace
-    if not is_same and old.source not in (UNKNOWN, new.source):
+    is_known = UNKNOWN not in (old.source, new.source)
+    if not is_same and is_known and old.source != new.source:
         return Blame.USER, "its code or data has changed"
     for name in sorted(old.packages.keys() & new.packages.keys()):
         if old.packages[name] == UNKNOWN:
@@ -85,7 +84,7 @@ def _difference(old: Fingerprint, new: Fingerprint) -> tuple[Blame, str] | None:
         return Blame.LIBRARY, "rlcmp's own code for it has changed"
     if is_comparable:
         return Blame.USER, "its code or data has changed"
-    if old.source == UNKNOWN:
+    if not is_known:
         return Blame.UNPROVED, "too little is recorded to tell that its code and data are the same"
     return None
 

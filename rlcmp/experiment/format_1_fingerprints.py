@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from rlcmp.custom.sources import UNKNOWN
 from rlcmp.experiment.fingerprints import (
-    UNKNOWN,
     data_files,
     fingerprints,
     place_of,

@@ -121,7 +121,7 @@ class MonteCarlo(Learner):
         complete = jnp.concatenate([old.unfinished, ~new.unfinished])
 
         def mean_loss(params: Any) -> Array:
-            value = vmap(lambda seen, action: self.network(params, seen)[action], axes=2)
+            value = vmap(lambda seen, action: self.network(params, seen)[action], leading_axes=2)
             values = jnp.where(complete, value(observations, actions), returns)
             # Half of the samples are complete, on average.
             return 2 * squared_error(values, returns).mean()
@@ -143,7 +143,7 @@ class MonteCarlo(Learner):
         return self.network.greedy_policy(snapshot)
 
     def check(self) -> None:
-        self.network.refuse_memory()
+        self.network.require_feedforward()
         if self.task.horizon is None:
             raise InputError(
                 "monte_carlo learns from whole episodes, and this task never ends. "

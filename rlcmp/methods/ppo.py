@@ -53,6 +53,7 @@ class Sample(NamedTuple):
 class Ppo(Learner):
     """PPO, with an actor and a critic of one shape. Greedy means the likeliest action."""
 
+    # The options of each part, such as model, gamma and learning_rate, are the learner's own.
     architecture: Architecture = part(Architecture, model="mlp", activation="tanh")
     objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
     step_size: LearningRate = part(LearningRate)
@@ -67,14 +68,14 @@ class Ppo(Learner):
     @cached_property
     def network(self) -> ActorCritic:
         """`network(params, observation)` is a distribution over the legal actions, and V(s)."""
-        heads = StochasticPolicy(self.task), StateValue(self.task)
-        return ActorCritic(*map(self.architecture.network, heads))
+        return ActorCritic(
+            actor=self.architecture.network(StochasticPolicy(self.task)),
+            critic=self.architecture.network(StateValue(self.task)),
+        )
 
     def init(self, key: Array, first: Observation) -> PpoState:
         params = self.network.init(fold_in(key, 0))
-        return PpoState(
-            params, self.optimizer(params).init(params), self.objective.initial_gain(first)
-        )
+        return PpoState(params, self.optimizer().init(params), self.objective.initial_gain(first))
 
     def act(self, state: PpoState, observation: Observation, key: Array) -> Decision:
         (distribution, _), memory = self.network.step(state.params, observation)
@@ -93,6 +94,7 @@ class Ppo(Learner):
         value_loss = squared_error(value, sample.value_target)
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         metrics["approx_kl"] = ratio - 1 - log_ratio
+        # The value loss needs no coefficient, since the two networks share nothing.
         return policy_loss + value_loss - self.entropy * entropy, metrics
 
     def learn(
@@ -101,48 +103,49 @@ class Ppo(Learner):
         def state_value(observation: Observation) -> Array:
             return self.network(state.params, observation).critic
 
-        values = vmap(state_value, axes=2)(transitions.observation)
-        bootstrap_values = vmap(state_value, axes=2)(transitions.next_observation)
+        values = vmap(state_value, leading_axes=2)(transitions.observation)
+        bootstrap_values = vmap(state_value, leading_axes=2)(transitions.next_observation)
+        # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
+        # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
         gain = self.objective.refresh_gain(state.gain, state_value)
         terms = self.objective.terms(self.task, transitions, gain)
         returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
-        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
 
         samples = Sample(
             observation=transitions.observation,
             action=transitions.action,
             ended=transitions.ended,
             log_prob=transitions.extras["log_prob"],
-            advantage=returns - values,
+            advantage=returns - values,  # This is GAE(lambda).
             value_target=returns,
         )
         learned, metrics = self.batching.fit(
             self.update, state, samples, key, whole_workers=self.network.is_recurrent
         )
-        return learned._replace(gain=gain), metrics | {"value": values} | self.objective.metrics(
-            gain
-        )
+        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
+        metrics |= {"value": values, **self.objective.metrics(gain)}
+        return learned._replace(gain=gain), metrics
 
     def update(self, state: PpoState, minibatch: Sample) -> tuple[PpoState, Metrics]:
+        """One step, on arrays [1, samples, ...] or, if recurrent, [rollout, some workers, ...]."""
         minibatch = minibatch._replace(advantage=standardised(minibatch.advantage))
 
         def mean_loss(params: Any) -> tuple[Array, Metrics]:
             distributions, values = self.network.unroll(
                 params, minibatch.observation, minibatch.ended
             )
-            losses, metrics = vmap(self.loss, axes=2)(distributions, values, minibatch)
+            losses, metrics = vmap(self.loss, leading_axes=2)(distributions, values, minibatch)
             return losses.mean(), jax.tree.map(jnp.mean, metrics)
 
         gradient, metrics = jax.grad(mean_loss, has_aux=True, allow_int=True)(state.params)
-        params, opt_state = self.optimizer(state.params).step(
-            state.params, state.opt_state, gradient
-        )
-        metrics["gradient_norm"] = gradient_norm(gradient.actor)
+        params, opt_state = self.optimizer().step(state.params, state.opt_state, gradient)
+        metrics["actor_gradient_norm"] = gradient_norm(gradient.actor)
         return state._replace(params=params, opt_state=opt_state), metrics
 
-    def optimizer(self, params: Any) -> Optimizer:
+    def optimizer(self) -> Optimizer:
         """Each network is clipped alone, or large rewards would let the critic drown the actor."""
-        return adam(self.step_size.now(self.clock), self.max_gradient_norm).for_each(params)
+        each = adam(self.step_size.now(self.clock), self.max_gradient_norm)
+        return each.separately_for_actor_and_critic()
 
     def snapshot(self, state: PpoState) -> Any:
         return state.params.actor

@@ -41,6 +41,7 @@ class PqnState(NamedTuple):
 class Pqn(Learner):
     """PQN: Q(lambda) with layer normalisation, and with no replay buffer or target network."""
 
+    # The options of each part, such as model, gamma and learning_rate, are the learner's own.
     architecture: Architecture = part(Architecture, model="mlp")
     objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
     step_size: LearningRate = part(LearningRate)
@@ -84,26 +85,27 @@ class Pqn(Learner):
             return self.network(state.params, observation).max()
 
         values = transitions.extras["value"]
-        bootstrap_values = vmap(best_value, axes=2)(transitions.next_observation)
+        bootstrap_values = vmap(best_value, leading_axes=2)(transitions.next_observation)
+        # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
+        # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
         gain = self.objective.refresh_gain(state.gain, best_value)
         terms = self.objective.terms(self.task, transitions, gain)
         returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
-        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
 
         samples = transitions.observation, transitions.action, transitions.ended, returns
         learned, metrics = self.batching.fit(
             self.update, state, samples, key, whole_workers=self.network.is_recurrent
         )
-        return learned._replace(gain=gain), metrics | {"value": values} | self.objective.metrics(
-            gain
-        )
+        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
+        metrics |= {"value": values, **self.objective.metrics(gain)}
+        return learned._replace(gain=gain), metrics
 
     def update(self, state: PqnState, minibatch: Any) -> tuple[PqnState, Metrics]:
         observations, actions, ended, returns = minibatch
 
         def mean_loss(params: Any) -> Array:
             q_values = self.network.unroll(params, observations, ended)
-            values = vmap(lambda q, action: q[action], axes=2)(q_values, actions)
+            values = vmap(lambda q, action: q[action], leading_axes=2)(q_values, actions)
             return self.loss(values, returns).mean()
 
         loss, gradient = jax.value_and_grad(mean_loss, allow_int=True)(state.params)

@@ -1,7 +1,7 @@
 """Q-learning, with workers that share one model (Mnih et al. 2016, in lockstep).
 
 `learn` works out a target for each transition, and from `loss` an error δ. The update is then
-θ += α δ ∇Q(s, a): by RMSProp in `descend` for a network, or by the rules for tables and traces.
+θ += α δ ∇Q(s, a): in `_descend` for a network, or by the rules for tables and for traces.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,13 @@ from rlcmp.engine.rollout import Transition
 from rlcmp.methods.parts.criteria import Criterion, Gain, td_targets
 from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
 from rlcmp.methods.parts.losses import squared_error
-from rlcmp.methods.parts.optimizers import LearningRate, by_worker, gradient_norm, rmsprop
+from rlcmp.methods.parts.optimizers import (
+    LearningRate,
+    Optimizer,
+    by_worker,
+    gradient_norm,
+    rmsprop,
+)
 from rlcmp.methods.parts.tabular import check_table_batch, update_table
 from rlcmp.methods.parts.traces import Traces
 from rlcmp.models.architecture import Architecture
@@ -35,7 +41,7 @@ from rlcmp.tasks.spec import Observation
 class QState(NamedTuple):
     params: Any
     target_params: Any
-    """An older copy, to bootstrap on. Without a target network, `learn` puts `params` here."""
+    """An older copy, to bootstrap on. With no target network: `params` in `learn`, else None."""
     opt_state: Any
     gain: Gain
     final_epsilons: Array
@@ -46,12 +52,15 @@ class QState(NamedTuple):
 class QLearning(Learner):
     """Q-learning: learns the values of the greedy policy, whatever the workers do."""
 
+    # The options of each part, such as model, gamma and learning_rate, are the learner's own.
     architecture: Architecture = part(Architecture)
     objective: Criterion = part(Criterion)
     exploration: EpsilonGreedy = part(EpsilonGreedy)
     step_size: LearningRate = part(
         LearningRate,
-        learning_rate=Depends("model", {"linear": log_uniform(1e-2, 10.0)}, log_uniform(1e-3, 1.0)),
+        learning_rate=Depends(
+            "model", {"linear": log_uniform(1e-2, 10.0)}, otherwise=log_uniform(1e-3, 1.0)
+        ),
     )
     workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
     rollout: int = option(5, "Steps of each worker in one update.", at_least=1, at_most=2**20)
@@ -59,7 +68,7 @@ class QLearning(Learner):
         "averaged", "Average the workers' updates into one, or apply them in turn."
     )
     target_period: int = option(
-        Depends("model", {"table": 0}, 40_000),
+        Depends("model", {"table": 0}, otherwise=40_000),
         "Steps between copies to the target network. 0: no target network.",
         at_least=0,
     )
@@ -77,7 +86,7 @@ class QLearning(Learner):
         return QState(
             params=params,
             target_params=params if self.target_period else None,
-            opt_state=None if self.network.is_table else rmsprop(0.0).init(params),
+            opt_state=None if self.network.is_table else self.optimizer().init(params),
             gain=self.objective.initial_gain(first),
             final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
             traces=None if self.lambda_ is None else Traces.zeros(params, self.workers),
@@ -85,10 +94,19 @@ class QLearning(Learner):
 
     def act(self, state: QState, observation: Observation, key: Array) -> Decision:
         q_values = self.network(state.params, observation)
-        epsilon = self.exploration.epsilon_now(state.final_epsilons, observation.worker, self.clock)
-        action = epsilon_greedy(self.task, q_values.argmax(), epsilon, observation, key)
-        value = q_values[action]
-        return Decision(action, extras={"value": value, "was_greedy": value >= q_values.max()})
+        # In SARSA the worker may have been committed to an action, by the last update's target.
+        action = observation.honouring_commitment(self.explore(state, q_values, observation, key))
+        return Decision(action, extras=_record(q_values, action))
+
+    def explore(
+        self, state: QState, q_values: Array, observation: Observation, key: Array
+    ) -> Array:
+        """The action to take in training."""
+        epsilon = self.epsilon_at(state, observation)
+        return epsilon_greedy(self.task, q_values.argmax(), epsilon, observation, key)
+
+    def epsilon_at(self, state: QState, observation: Observation) -> Array:
+        return self.exploration.epsilon_now(state.final_epsilons, observation.worker, self.clock)
 
     def bootstrap_value(self, state: QState, transition: Transition) -> Array:
         """What one transition's next observation is worth: max Q(s', ·)."""
@@ -98,18 +116,32 @@ class QLearning(Learner):
         """Of Q(s, a) against its target, elementwise."""
         return squared_error(value, target)
 
+    def optimizer(self) -> Optimizer:
+        """For a network. A table takes plain steps."""
+        return rmsprop(self.step_size.now(self.clock))
+
+    def keeps_trace(self, transitions: Transition) -> Array:
+        """Watkins's Q(lambda) forgets the past at an action that is not greedy."""
+        return transitions.extras["was_greedy"]
+
     def learn(self, state: QState, transitions: Transition, key: Array) -> tuple[QState, Metrics]:
+        """One update, from `transitions` [rollout, workers, ...]."""
         if not self.target_period:
             state = state._replace(target_params=state.params)
+        # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
+        # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
         gain = self.objective.refresh_gain(
             state.gain, lambda observation: self.network(state.target_params, observation).max()
         )
         terms = self.objective.terms(self.task, transitions, gain)
-        bootstrap_values = vmap(partial(self.bootstrap_value, state), axes=2)(transitions)
+        bootstrap_values = vmap(partial(self.bootstrap_value, state), leading_axes=2)(transitions)
         targets = td_targets(terms, bootstrap_values)
+
         # Q(s, a) is on record from acting, and the parameters have not moved since.
+        transitions = self._with_records(state, transitions)
         values = transitions.extras["value"]
-        # Which way the loss pulls each value. For the squared error, that is `targets - values`.
+        # δ = -∂loss/∂Q, which for the squared error is `targets - values`. Tables and traces need δ
+        # itself, so the chain rule is split here, and finished in `_descend`.
         errors = -jax.grad(lambda values: self.loss(values, targets).sum())(values)
 
         metrics = {"loss": self.loss(values, targets), "value": values}
@@ -118,23 +150,25 @@ class QLearning(Learner):
         elif self.network.is_table:
             state = self._move_cells(state, transitions, errors)
         else:
-            state, metrics["gradient_norm"] = self.descend(state, transitions, errors)
+            state, metrics["gradient_norm"] = self._descend(state, transitions, errors)
 
         gain = self.objective.update_gain(gain, terms, targets - values, in_turn=self._in_turn)
         state = state._replace(gain=gain, target_params=self._next_target_params(state))
         return state, metrics | self.objective.metrics(gain)
 
-    def descend(
+    def _descend(
         self, state: QState, transitions: Transition, errors: Array
     ) -> tuple[QState, Array]:
-        """A step of RMSProp down the mean loss, and the norm of that gradient."""
+        """A step down the gradient of the mean loss, which is the mean of -δ ∇Q(s, a)."""
 
         def gradient_of(transitions: Transition, errors: Array) -> Any:
             def weighted_values(params: Any) -> Array:
-                value = vmap(lambda x: self.network(params, x.observation)[x.action], errors.ndim)
-                return (-errors * value(transitions)).mean()
+                def q_taken(transition: Transition) -> Array:
+                    return self.network(params, transition.observation)[transition.action]
 
-            # By the chain rule, the gradient of the mean loss is the mean of -δ ∇Q(s, a).
+                return (-errors * vmap(q_taken, leading_axes=errors.ndim)(transitions)).mean()
+
+            # A user's model may hold integer constants, hence `allow_int`.
             return jax.grad(weighted_values, allow_int=True)(state.params)
 
         if self._in_turn:  # A gradient for each worker, all at the parameters that they acted with.
@@ -147,18 +181,25 @@ class QLearning(Learner):
         return self.network.greedy_policy(snapshot)
 
     def check(self) -> None:
-        self.network.refuse_memory()
+        self.network.require_feedforward()
         if self.network.is_table:
             check_table_batch(self.workers * self.rollout)
 
+    def _with_records(self, state: QState, transitions: Transition) -> Transition:
+        """A subclass's own `act` may have recorded nothing, or another action's value."""
+        if type(self).act is QLearning.act:
+            return transitions
+        record = vmap(
+            lambda x: _record(self.network(state.params, x.observation), x.action), leading_axes=2
+        )
+        return transitions._replace(extras=record(transitions))
+
     def _step(self, state: QState, gradient: Any) -> QState:
-        optimizer = rmsprop(self.step_size.now(self.clock))
-        params, opt_state = optimizer.step(state.params, state.opt_state, gradient)
+        params, opt_state = self.optimizer().step(state.params, state.opt_state, gradient)
         return state._replace(params=params, opt_state=opt_state)
 
     def _step_in_turn(self, state: QState, gradients: Any) -> QState:
-        optimizer = rmsprop(self.step_size.now(self.clock))
-        params, opt_state = optimizer.steps(state.params, state.opt_state, gradients)
+        params, opt_state = self.optimizer().steps(state.params, state.opt_state, gradients)
         return state._replace(params=params, opt_state=opt_state)
 
     def _move_cells(self, state: QState, transitions: Transition, errors: Array) -> QState:
@@ -170,10 +211,8 @@ class QLearning(Learner):
     def _follow_traces(
         self, state: Any, transitions: Transition, errors: Array, decays: Array
     ) -> QState:
-        # Watkins's Q(lambda) forgets the past at an action that is not greedy. SARSA's does not.
-        kept = self.needs_next_action | transitions.extras["was_greedy"]
         traces, credit = state.traces.assign_credit(
-            self.network, state.params, transitions, errors, decays, kept
+            self.network, state.params, transitions, errors, decays, self.keeps_trace(transitions)
         )
         state = state._replace(traces=traces)
         if self.network.is_table:
@@ -193,3 +232,7 @@ class QLearning(Learner):
     @property
     def _in_turn(self) -> bool:
         return self.updates == "sequential"
+
+
+def _record(q_values: Array, action: Array) -> dict[str, Array]:
+    return {"value": q_values[action], "was_greedy": q_values[action] >= q_values.max()}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from rlcmp.engine.rollout import Transition
@@ -19,3 +20,7 @@ class Sarsa(QLearning):
         """Q(s', a'), for the action a' that the worker takes next."""
         next_values = self.network(state.target_params, transition.next_observation)
         return next_values[transition.next_action]
+
+    def keeps_trace(self, transitions: Transition) -> Array:
+        """Exploration is part of the policy that is learned, so it cuts no trace."""
+        return jnp.ones_like(transitions.ended)

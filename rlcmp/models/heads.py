@@ -25,8 +25,8 @@ class Head(ABC):
         return math.prod(self.task.actions.shape) if self.task.is_continuous else self.task.actions
 
     @abstractmethod
-    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
-        """What the network returns. Parameters of the head's own are added to `network`."""
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+        """What the network returns. Parameters of the head's own are added to the flax `module`."""
 
     def greedy(self, result: Any) -> Array:
         """The best action, from what the network returned."""
@@ -38,7 +38,7 @@ class StateValue(Head):
 
     outputs = 1
 
-    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
         return outputs[0]
 
 
@@ -53,7 +53,7 @@ class ActionValues(Head):
             )
         super().__init__(task)
 
-    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
         return _masked(outputs, legal_actions)
 
     def greedy(self, result: Array) -> Array:
@@ -63,11 +63,11 @@ class ActionValues(Head):
 class StochasticPolicy(Head):
     """A `Categorical` or, on a `Box`, a `Gaussian` whose learned width is the same everywhere."""
 
-    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
         if not self.task.is_continuous:
             return Categorical(_masked(outputs, legal_actions))
         centre, radius = _centre_and_radius(box := self.task.actions)
-        log_std = network.param("log_std", nn.initializers.zeros, box.shape, jnp.float32)
+        log_std = module.param("log_std", nn.initializers.zeros, box.shape, jnp.float32)
         return Gaussian(centre + radius * outputs.reshape(box.shape), np.log(radius) + log_std)
 
     def greedy(self, result: Categorical | Gaussian) -> Array:
@@ -77,7 +77,7 @@ class StochasticPolicy(Head):
 class DeterministicPolicy(Head):
     """An action: the legal one with the highest output or, on a `Box`, the outputs through tanh."""
 
-    def __call__(self, network: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Array:
         if not self.task.is_continuous:
             return _masked(outputs, legal_actions).argmax()
         centre, radius = _centre_and_radius(box := self.task.actions)
@@ -93,7 +93,7 @@ def _masked(outputs: Array, legal_actions: Array | None) -> Array:
 
 
 def _centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Outputs from -1 to 1 span the box. An axis without two bounds starts 1 inside its one."""
+    """Outputs from -1 to 1 span the box. Where it lacks a bound, it is taken to be 2 wide."""
     has_low, has_high = box.finite_bounds()
     low = np.where(has_low, box.low, np.where(has_high, box.high - 2, -1))
     high = np.where(has_high, box.high, low + 2)

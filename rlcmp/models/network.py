@@ -46,7 +46,7 @@ class _Runnable(ABC):
         gradients flow through time. It forgets where an episode has `ended`.
         """
         if not self.is_recurrent:
-            return vmap(partial(self, params), axes=2)(observations)
+            return vmap(partial(self, params), leading_axes=2)(observations)
 
         def step_and_forget(observation: Observation, ended: Array) -> tuple[Any, Any]:
             result, memory = self.step(params, observation)
@@ -92,11 +92,12 @@ class Network(_Runnable):
         return self._module.init(key, example)
 
     def step(self, params: Any, observation: Observation) -> tuple[Any, Any]:
+        # No gradient reaches a user's `constants` or `batch_stats`.
         variables = filled_in(lax.stop_gradient(frozen(params)), params)
         result: Any = self._module.apply(variables, observation)
         return result
 
-    def refuse_memory(self) -> None:
+    def require_feedforward(self) -> None:
         """For the `check` of a learner that cannot train a recurrent network."""
         if self.is_recurrent:
             raise InputError(

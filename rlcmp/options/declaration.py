@@ -7,6 +7,7 @@ conditions to a dataclass field; the config reader and `rlcmp list` both work fr
 import dataclasses
 import functools
 import inspect
+import itertools
 import operator
 import re
 import types
@@ -192,12 +193,27 @@ def options_of(cls: type) -> dict[str, Option]:
         described = re.search(rf"^ +{name}: (.+)", inspect.getdoc(cls) or "", re.MULTILINE)
         details = {"doc": described[1] if described else ""} | dict(metadata.get(name, {}))
         known = {key: details[key] for key in ("doc", "when", "bounds") if key in details}
-        if (inherited := options.get(key := name.rstrip("_"))) is None:
-            options[key] = Option(name, annotation, default, **known)  # type: ignore[arg-type]
-        else:  # A field with the name of a part's option gives that a new default.
-            changes: dict[str, Any] = {k: x for k, x in known.items() if x}
-            options[key] = dataclasses.replace(inherited, default=default, **changes)
+        if (taken := options.get(key := name.rstrip("_"))) is not None:
+            raise InputError(
+                f"{key} is already an option, of the part `{taken.part}`. To change its default, "
+                f"declare that part again with rlcmp.part(..., {name}=...). Else rename yours."
+            )
+        options[key] = Option(name, annotation, default, **known)  # type: ignore[arg-type]
+    if any(declared.part for declared in options.values()):
+        _refuse_lost_defaults(cls, options)
     return options
+
+
+def _refuse_lost_defaults(cls: type, options: Mapping[str, Option]) -> None:
+    """A subclass's attribute that is no dataclass field would silently change no option."""
+    for owner, declared in itertools.product(cls.__mro__, options.values()):
+        own, name = vars(owner), declared.parameter
+        is_field = "__dataclass_fields__" in own and name in inspect.get_annotations(owner)
+        if name in own and not is_field and dataclasses.is_dataclass(owner):
+            raise InputError(
+                f"{owner.__name__}.{name} would change no option. Put @dataclass(frozen=True, "
+                "kw_only=True) above the class, and give the field a type."
+            )
 
 
 def takes_any_key(cls: type) -> bool:
@@ -285,9 +301,9 @@ def construct(cls: type, values: Mapping[str, Any], folder: Path = Path()) -> An
     for key, value in values.items():
         value = folder / value.expanduser() if isinstance(value, Path) else value
         declared = options.get(key, Option(key, Any, None))
-        if declared.part is None or declared.parameter in parameters:
+        if declared.part is None:
             arguments[declared.parameter] = value
-        if declared.part is not None:
+        else:
             before = arguments.get(declared.part, parameters[declared.part].default)
             arguments[declared.part] = dataclasses.replace(before, **{declared.parameter: value})
     return cls(**arguments)
@@ -295,13 +311,10 @@ def construct(cls: type, values: Mapping[str, Any], folder: Path = Path()) -> An
 
 def values_of(cls: type, instance: Any) -> dict[str, Any]:
     """The inverse of `construct`, for a dataclass."""
-    return {
-        key: getattr(
-            instance if hasattr(instance, x.parameter) else getattr(instance, x.part or ""),
-            x.parameter,
-        )
-        for key, x in options_of(cls).items()
+    owners = {
+        key: getattr(instance, x.part) if x.part else instance for key, x in options_of(cls).items()
     }
+    return {key: getattr(owners[key], x.parameter) for key, x in options_of(cls).items()}
 
 
 @functools.cache

@@ -1,15 +1,10 @@
 """Named arrays on disk, through orbax. They open on any devices, and hold no pickle."""
 
 import errno
-import logging
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from rlcmp.errors import StorageError
@@ -24,10 +19,7 @@ def save(path: Path, arrays: Arrays) -> None:
         # Orbax takes neither an empty tree nor an empty array.
         tree = {"rlcmp": np.zeros(1)} | {name: x for name, x in arrays.items() if x.size}
         try:
-            with _unlogged(), _checkpointer() as checkpointer:
-                checkpointer.save(path.absolute(), tree)
-                if jax.process_index():
-                    checkpointer.restore(path.absolute())  # Fails if orbax left the arrays out.
+            _checkpointer().save(path.absolute(), tree)
         except ValueError as error:  # How its storage library reports a full disk.
             codes = (code for code in errno.errorcode if os.strerror(code) in str(error))
             if code := max(codes, key=lambda code: len(os.strerror(code)), default=None):
@@ -39,8 +31,7 @@ def save(path: Path, arrays: Arrays) -> None:
 
 def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arrays:
     """The arrays at `path`, which must have the `shapes` after their `leading` axes."""
-    with _checkpointer() as checkpointer:
-        stored, arrays = checkpointer.restore(path.absolute()), {}
+    stored, arrays = _checkpointer().restore(path.absolute()), {}
     for name, expected in shapes.items():
         shape = (*leading, *expected.shape)
         array = stored.get(name) if expected.size else np.zeros(shape, expected.dtype)
@@ -54,28 +45,7 @@ def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arr
     return arrays
 
 
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """Orbax logs the traceback of an error that it then raises."""
-    logger = logging.getLogger("absl")
-    usual, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = usual
+def _checkpointer() -> Any:
+    from rlcmp.store import host_arrays  # Orbax is slow to import, and a config check needs none.
 
-
-@contextmanager
-def _checkpointer() -> Iterator[Any]:
-    """One that works as if this were the only host: each has batches of its own."""
-    import orbax.checkpoint as ocp  # Slow to import, and checking a config needs none of it.
-
-    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    # Orbax writes NumPy arrays on host 0 alone, and has no option to do otherwise.
-    hosts: Any = sys.modules[ocp.multihost.process_index.__module__]
-    usual, hosts.process_index = hosts.process_index, lambda: 0
-    try:
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-        yield ocp.Checkpointer(handler, multiprocessing_options=alone)
-    finally:
-        hosts.process_index = usual
+    return host_arrays.checkpointer()

@@ -46,7 +46,8 @@ class Space:
         if scale is None:
             reach = np.maximum(self.high - self._origin, self._origin - self.low)
             scale = np.where((reach > 0) & (reach < _UNBOUNDED), reach, 1)
-        self._factor = 1 / np.asarray(scale, np.float32)
+        self.scale = np.asarray(scale, np.float32)
+        self._factor = 1 / self.scale
 
     def features(self, observation: Array) -> Array:
         """The observation as a network's input: float32, and within [-1, 1] where bounded."""

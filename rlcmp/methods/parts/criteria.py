@@ -1,7 +1,7 @@
 """What a learner maximises: discounted return, or reward for each unit of the task's clock.
 
-Every criterion has the same target, `reward - gain * clock + discount * next value`, where the
-gain is an estimate of the reward rate. They differ in the clock, the discount and that estimate.
+Every criterion has the same target, `reward - gain * elapsed + discount * next value`, where the
+gain is an estimate of the reward rate. They differ in the time, the discount and that estimate.
 """
 
 from collections.abc import Callable
@@ -24,8 +24,9 @@ class Terms(NamedTuple):
     """The parts of a target, for each transition."""
 
     reward: Array
-    """Less the gain times `clock`."""
-    clock: Array
+    """The reward minus the gain times `elapsed`."""
+    elapsed: Array
+    """The time for which the gain is charged."""
     discount: Array
 
 
@@ -72,17 +73,17 @@ class Criterion:
     def terms(self, task: TaskSpec, transitions: Transition, gain: Gain) -> Terms:
         reward, duration, ended = transitions.reward, transitions.duration, transitions.ended
         if self.criterion in ("average", "rvi"):
-            # An episodic task is scored by the episode, so there the clock ticks as one ends.
-            clock = duration if task.horizon is None else ended.astype(jnp.float32)
-            return Terms(reward - gain.value * clock, clock, jnp.where(ended, 0.0, 1.0))
+            # An episodic task is scored by the episode, so there time passes as one ends.
+            elapsed = duration if task.horizon is None else ended.astype(jnp.float32)
+            return Terms(reward - gain.value * elapsed, elapsed, jnp.where(ended, 0.0, 1.0))
         gamma = jnp.asarray(self.gamma, jnp.float32)
         discount = jnp.where(transitions.terminated, 0, gamma**duration)
         if self.criterion == "discounted":
             return Terms(reward, jnp.zeros_like(discount), discount)
         # This lowers every value by gain / (1 - gamma) exactly, and so changes no policy, whatever
-        # the durations and terminations. For a plain step it is 1 (Naik et al. 2024).
-        clock = jnp.where(gamma < 1, (1 - discount) / (1 - gamma), duration)
-        return Terms(reward - gain.value * clock, clock, discount)
+        # the durations and terminations. For a plain step, `elapsed` is 1 (Naik et al. 2024).
+        elapsed = jnp.where(gamma < 1, (1 - discount) / (1 - gamma), duration)
+        return Terms(reward - gain.value * elapsed, elapsed, discount)
 
     def update_gain(
         self, gain: Gain, terms: Terms, td_errors: Array, *, in_turn: bool = False
@@ -100,10 +101,10 @@ class Criterion:
             return gain._replace(value=gain.value + self.beta * td_errors.mean(0).mean())
 
         def turn(moved: Array, means: tuple[Array, Array]) -> tuple[Array, None]:
-            td_error, clock = means
-            return moved + self.beta * (td_error - moved * clock), None
+            td_error, elapsed = means
+            return moved + self.beta * (td_error - moved * elapsed), None
 
-        means = td_errors.mean(0), terms.clock.mean(0)
+        means = td_errors.mean(0), terms.elapsed.mean(0)
         return gain._replace(
             value=gain.value + lax.scan(turn, jnp.zeros_like(gain.value), means)[0]
         )

@@ -62,5 +62,4 @@ def epsilon_greedy(
     """
     coin, choice = noise.bits(key)
     random_action = task.random_action(choice, observation.legal_actions)
-    action = jnp.where(noise.uniform(coin) < epsilon, random_action, greedy_action)
-    return observation.honouring_commitment(action)
+    return jnp.where(noise.uniform(coin) < epsilon, random_action, greedy_action)

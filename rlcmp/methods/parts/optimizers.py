@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 
 from rlcmp.engine.method import Clock
+from rlcmp.models.network import Pair
 from rlcmp.models.variables import filled_in, trainable
 from rlcmp.options.declaration import Depends, option
 from rlcmp.options.search import log_uniform
@@ -57,10 +58,10 @@ class Optimizer(NamedTuple):
         start, gradients = (params, opt_state), trainable(gradients)
         return lax.scan(lambda now, one: (self.step(*now, one), None), start, gradients)[0]
 
-    def for_each(self, models: Any) -> "Optimizer":
-        """One that treats each member of the named tuple `models` alone, clipping included."""
-        each = dict.fromkeys(models._fields, self.transformation)
-        return Optimizer(optax.partition(each, models._make(models._fields)))
+    def separately_for_actor_and_critic(self) -> "Optimizer":
+        """For an `ActorCritic`: each network gets its own copy, and so is clipped alone."""
+        each = dict.fromkeys(Pair._fields, self.transformation)
+        return Optimizer(optax.partition(each, Pair(*Pair._fields)))
 
 
 def adam(learning_rate: Any, max_gradient_norm: Any) -> Optimizer:
@@ -69,10 +70,10 @@ def adam(learning_rate: Any, max_gradient_norm: Any) -> Optimizer:
     return Optimizer(optax.chain(clip, optax.adam(learning_rate, eps=1e-5)))
 
 
-def rmsprop(learning_rate: Any) -> Optimizer:
-    """As in Mnih et al. (2016): decay 0.99, 0.1 added inside the root, and norms clipped at 40."""
-    rule = optax.rmsprop(learning_rate, decay=0.99, eps=0.1, eps_in_sqrt=True)
-    return Optimizer(optax.chain(optax.clip_by_global_norm(40.0), rule))
+def rmsprop(learning_rate: Any, max_gradient_norm: Any = 40.0, eps: Any = 0.1) -> Optimizer:
+    """RMSProp as in Mnih et al. (2016), with a decay of 0.99 and `eps` inside the root."""
+    rule = optax.rmsprop(learning_rate, decay=0.99, eps=eps, eps_in_sqrt=True)
+    return Optimizer(optax.chain(optax.clip_by_global_norm(max_gradient_norm), rule))
 
 
 def gradient_norm(gradient: Any) -> Array:

@@ -98,4 +98,4 @@ def compounded(rate: Any, steps: Array) -> Array:
 
 
 def _rows(task: TaskSpec, observations: Observation) -> Array:
-    return vmap(task.observations.index, axes=2)(observations.value)
+    return vmap(task.observations.index, leading_axes=2)(observations.value)

@@ -16,9 +16,9 @@ from rlcmp.tasks.spec import Observation
 
 
 class Credit(NamedTuple):
-    """Sums over a rollout of `steps` steps, as arrays [..., workers] like the parameters."""
+    """Sums over a rollout of `steps` steps. Each parameter has an array, with workers last."""
 
-    errors: Any
+    traced_errors: Any
     """Each step's TD error times its trace."""
     hits: Any
     """The traces themselves, each counted as at most 1."""
@@ -26,10 +26,12 @@ class Credit(NamedTuple):
 
     def gradients(self) -> Any:
         """For a network: each worker's gradient [workers, ...], to descend."""
-        return jax.tree.map(lambda total: jnp.moveaxis(-total / self.steps, -1, 0), self.errors)
+        return jax.tree.map(
+            lambda total: jnp.moveaxis(-total / self.steps, -1, 0), self.traced_errors
+        )
 
     def applied_to_table(self, params: Any, rate: Any) -> Any:
-        errors = Table.values(self.errors)
+        errors = Table.values(self.traced_errors)
         if self.steps * errors.shape[-1] > 1:
             # As in `update_table`, with partly eligible samples as partial hits.
             hits = jnp.maximum(Table.values(self.hits).sum(-1), 1)
@@ -41,7 +43,7 @@ class Traces(NamedTuple):
     """How much each parameter of an `ActionValues` network is to credit for the next TD error."""
 
     eligibility: Any
-    """Arrays [..., workers] like the parameters, already decayed for the next step."""
+    """An array for each parameter, with workers last, already decayed for the next step."""
 
     @classmethod
     def zeros(cls, params: Any, workers: int) -> "Traces":
