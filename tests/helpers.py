@@ -17,7 +17,7 @@ from rlcmp.engine.packing import unpack
 from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.experiment.trials import trial_options
 from rlcmp.numerics import noise
-from rlcmp.options.declaration import check_options, construct, resolve_options
+from rlcmp.options.resolution import check_options, construct, resolve_options
 from rlcmp.options.toml_text import toml_value
 
 ROOT = Path(__file__).parent.parent

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlcmp
+from rlcmp.cpu.sorting import descending_order
 from rlcmp.engine.trainer import Identity, Trainer
-from rlcmp.methods.genetic import breed, mutate, random_genomes, ranking
+from rlcmp.methods.genetic import breed, mutate, random_genomes
 from rlcmp.methods.parts.fitness import PolicySpace
 from rlcmp.numerics import noise
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("without_figures")
 @given(st.lists(st.integers(0, 4), min_size=8, max_size=8))
 def test_ranking_is_a_stable_sort(fitness):
     assert (
-        ranking(jnp.array(fitness)).tolist()
+        descending_order(jnp.array(fitness)).tolist()
         == np.argsort(-np.array(fitness), kind="stable").tolist()
     )
 

@@ -20,7 +20,8 @@ from rlcmp.config.parsing import parse_config
 from rlcmp.config.source import read_source
 from rlcmp.experiment import metric_rows
 from rlcmp.models.table import Table
-from rlcmp.options.declaration import construct, options_of
+from rlcmp.options.declaration import options_of
+from rlcmp.options.resolution import construct
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 

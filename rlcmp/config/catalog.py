@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rlcmp.errors import InputError, match_name
-from rlcmp.options.declaration import check_options, construct, resolve_options
 from rlcmp.options.references import Custom, is_reference, resolve
+from rlcmp.options.resolution import check_options, construct, resolve_options
 
 TASKS = {
     "acp": "rlcmp.tasks.acp:Acp",

@@ -14,14 +14,9 @@ from rlcmp.config.source import Source
 from rlcmp.config.variants import MAX_ENTRIES, Variant, variants
 from rlcmp.custom.conformance import check_before_use
 from rlcmp.errors import InputError, located, match_name, notify
-from rlcmp.options.declaration import (
-    check_options,
-    construct,
-    options_of,
-    proper_keys,
-    resolve_options,
-)
+from rlcmp.options.declaration import options_of
 from rlcmp.options.references import Custom
+from rlcmp.options.resolution import check_options, construct, proper_keys, resolve_options
 from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain, toml_value
 from rlcmp.system.blame import blaming

@@ -11,8 +11,9 @@ from typing import Any
 from rlcmp.config import catalog
 from rlcmp.config.settings import Settings
 from rlcmp.errors import InputError, located
-from rlcmp.options.declaration import options_of, proper_keys, takes_any_key, values_of
+from rlcmp.options.declaration import options_of, takes_any_key
 from rlcmp.options.references import is_reference, resolve
+from rlcmp.options.resolution import proper_keys, values_of
 from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain, toml_key, toml_value
 from rlcmp.system.blame import blaming

@@ -90,7 +90,13 @@ def as_method(candidate: Any, task: Task) -> Method:
 def _agent(learner: Learner, state: Any) -> Agent:
     def decide(observation: Observation, key: Array) -> Decision:
         chosen = learner.act(state, observation, key)
-        chosen = chosen if isinstance(chosen, Decision) else Decision(chosen, observation.memory)
+        chosen = chosen if isinstance(chosen, Decision) else Decision(chosen)
+        if not jax.tree.leaves(chosen.memory):
+            if jax.tree.leaves(observation.memory):
+                raise InputError(
+                    "act must pass the next memory on, in rlcmp.Decision(action, memory)."
+                )
+            chosen = chosen._replace(memory=observation.memory)
         return chosen._replace(action=learner.task.as_action(chosen.action))
 
     is_ours = learner.act.__module__.startswith("rlcmp.")

@@ -1,8 +1,6 @@
 """The compiled programs that start, train and evaluate a slab of runs.
 
-An accelerator takes all its runs at once, under `vmap`. A CPU core trains one run at a time, with
-the workers in its vector lanes, so that the run stays in cache and spare rows cost nothing. Small
-runs with too few workers for that go in the lanes themselves.
+An accelerator takes all its runs at once, under `vmap`. For a CPU, see `rlcmp.cpu.runs`.
 """
 
 from collections.abc import Callable
@@ -15,19 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from rlcmp.cpu import switch
 from rlcmp.cpu.kernel import Marker, compile_program
-from rlcmp.cpu.lanes import lanewise
-from rlcmp.cpu.rewrites import SMALL_ARRAY
+from rlcmp.cpu.runs import evaluates_in_lanes, in_lanes, one_by_one, trains_in_lanes
 from rlcmp.engine.evaluation import Tally
 from rlcmp.engine.layout import AXIS, Layout
 from rlcmp.engine.trainer import Trainer
-from rlcmp.numerics.tracing import equations, size_in_bytes
-
-# An evaluation has too few repeats to fill a CPU's lanes, so small policies share them.
-_SHARED_LANES_BYTES = 64 * 1024
-_SHARED_LANES_WORKING_BYTES = 2**20
-_FEW_WORKERS = range(1, 8)
 
 
 class Programs:
@@ -36,10 +26,7 @@ class Programs:
     def __init__(self, trainer: Trainer, layout: Layout, repeats: int, *, many_runs: bool) -> None:
         self.trainer, self.layout, self._repeats = trainer, layout, repeats
         self._on_cpu = layout.platform == "cpu"
-        is_small = size_in_bytes(trainer.policy_shapes) <= 4 * SMALL_ARRAY
-        self._train_in_lanes = (
-            switch.is_on() and many_runs and is_small and trainer.workers in _FEW_WORKERS
-        )
+        self._train_in_lanes = many_runs and trains_in_lanes(trainer.policy_shapes, trainer.workers)
         self._runs = layout.shapes(trainer.run_shapes)
         self._identities = layout.shapes(trainer.identity_shapes)
         self._live = jax.ShapeDtypeStruct(
@@ -85,8 +72,8 @@ class Programs:
             if not self._on_cpu:
                 return jax.vmap(advance)(runs, identities)
             if self._train_in_lanes:
-                return _in_lanes(mark(lanewise(advance)), runs, identities)
-            return _update_rows(mark(advance), runs, (identities,), live)
+                return in_lanes(advance, mark, runs, identities)
+            return one_by_one(mark(advance), runs, (identities,), live)
 
         return body
 
@@ -98,23 +85,14 @@ class Programs:
 
             if not self._on_cpu:
                 return jax.vmap(assess)(snapshots, identities)
-            if self._policies_share_lanes():
-                return _in_lanes(mark(lanewise(assess)), snapshots, identities)
+            traced = self.trainer.traced_assess(self._repeats)
+            if evaluates_in_lanes(self.trainer.policy_shapes, traced):
+                return in_lanes(assess, mark, snapshots, identities)
             blank = Tally(*(jnp.zeros(self.layout.width, x) for x in ("f4", "f4", "i4")))
             one = mark(assess)
-            return _update_rows(lambda _, *row: one(*row), blank, (snapshots, identities), live)
+            return one_by_one(lambda _, *row: one(*row), blank, (snapshots, identities), live)
 
         return body
-
-    def _policies_share_lanes(self) -> bool:
-        """Whether they are small, and need no matrix library, which would take them one by one."""
-        trainer, traced = self.trainer, self.trainer.traced_assess(self._repeats)
-        return (
-            switch.is_on()
-            and size_in_bytes(trainer.policy_shapes) <= _SHARED_LANES_BYTES
-            and traced.working_bytes <= _SHARED_LANES_WORKING_BYTES
-            and not any(x.primitive.name == "dot_general" for x in equations(traced.jaxpr))
-        )
 
     def _each(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return partial(lax.map, function) if self._on_cpu else jax.vmap(function)
@@ -141,20 +119,3 @@ class Programs:
 
         scalar = jax.ShapeDtypeStruct((), jnp.uint32)
         return compile_program(build, slab + (scalar,) * scalars, self.layout.platform)
-
-
-def _in_lanes(function: Callable[..., Any], *rows: Any) -> Any:
-    """Call `function` with the runs moved from the first axis to the last."""
-    results = function(*jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), rows))
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), results)
-
-
-def _update_rows(function: Callable[..., Any], rows: Any, inputs: Any, live: Array) -> Any:
-    """Replace each of the first `live[0]` rows by `function(row, *its inputs)`."""
-
-    def update(index: Array, rows: Any) -> Any:
-        row, own = jax.tree.map(lambda x: x[index], (rows, inputs))
-        put = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
-        return jax.tree.map(put, rows, function(row, *own))
-
-    return lax.fori_loop(0, live[0], update, rows)

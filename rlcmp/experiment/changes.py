@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from rlcmp.config import catalog
 from rlcmp.config.parsing import Config
 from rlcmp.config.settings import Settings
-from rlcmp.options.declaration import options_of, resolve_options
+from rlcmp.options.declaration import options_of
 from rlcmp.options.references import is_reference
+from rlcmp.options.resolution import resolve_options
 from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain, toml_key, toml_value
 from rlcmp.store.manifest import Manifest

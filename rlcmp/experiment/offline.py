@@ -26,8 +26,8 @@ from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.provenance import changes_since
 from rlcmp.experiment.rows import runs_table
-from rlcmp.options.declaration import check_options
 from rlcmp.options.references import not_in_this_process
+from rlcmp.options.resolution import check_options
 from rlcmp.store.batch import Batch, Scores, read_batch
 from rlcmp.store.checkpoints import Arrays
 from rlcmp.store.manifest import Manifest

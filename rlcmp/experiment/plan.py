@@ -17,7 +17,7 @@ from rlcmp.engine.trainer import MAX_TICKS, Identity, Trainer
 from rlcmp.errors import InputError, located
 from rlcmp.experiment.capacity import Footprint, check_fits
 from rlcmp.experiment.trials import digest, trial_count, trial_options
-from rlcmp.options.declaration import construct
+from rlcmp.options.resolution import construct
 from rlcmp.options.toml_text import toml_key
 from rlcmp.store.records import RunName
 from rlcmp.system.blame import blaming

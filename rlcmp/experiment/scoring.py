@@ -14,7 +14,7 @@ from rlcmp.engine.evaluation import Tally, evaluate, play_steps
 from rlcmp.engine.faults import raise_worst
 from rlcmp.engine.policy import Policy, agent_of, random_agent
 from rlcmp.errors import InputError
-from rlcmp.options.declaration import check_options
+from rlcmp.options.resolution import check_options
 from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
 

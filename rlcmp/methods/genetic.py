@@ -8,6 +8,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
+from rlcmp.cpu.sorting import descending_order
 from rlcmp.engine.method import Clock, Logged, Method
 from rlcmp.engine.policy import Policy
 from rlcmp.methods.parts.finalists import (
@@ -37,20 +38,11 @@ def random_genomes(key: Array, shape: tuple[int, ...]) -> Array:
     return 2 * noise.uniforms(key, shape) - 1
 
 
-def ranking(fitness: Array) -> Array:
-    """Indices from the fittest down, the first of equals first. A sort would split the kernel."""
-    places = jnp.arange(len(fitness))
-    own, place = fitness[:, None], places[:, None]
-    # Sums along the last axis vectorise.
-    ranks = jnp.where(jnp.where(places < place, fitness >= own, fitness > own), 1.0, 0).sum(1)
-    return jnp.where(ranks == place, places, 0).sum(1)
-
-
 def breed(genomes: Array, fitness: Array, crossover: float, key: Array) -> Array:
     """Two children for each of the better half, crossed at one point with another of that half."""
     chex.assert_equal_shape_prefix([genomes, fitness], 1)
     (size, genes), parents = genomes.shape, (len(genomes) + 1) // 2
-    order, own = ranking(fitness), jnp.arange(size) // 2
+    order, own = descending_order(fitness), jnp.arange(size) // 2
     chance, pick = noise.words(key, jnp.arange(size), 0)
     mate = (own + 1 + noise.below(pick, max(parents - 1, 1))) % parents
     point = 1 + noise.below(noise.words(key, jnp.arange(size), 1)[0], max(genes - 1, 1))

@@ -92,6 +92,11 @@ class Network(_Runnable):
         return self._module.init(key, example)
 
     def step(self, params: Any, observation: Observation) -> tuple[Any, Any]:
+        if self.is_recurrent and not jax.tree.leaves(observation.memory):
+            raise InputError(
+                "the network is recurrent, and the observation has no memory. Let the learner's "
+                "initial_memory give the network's, or choose a model without memory."
+            )
         # No gradient reaches a user's `constants` or `batch_stats`.
         variables = filled_in(lax.stop_gradient(frozen(params)), params)
         result: Any = self._module.apply(variables, observation)
@@ -139,10 +144,10 @@ class ActorCritic(_Runnable):
         return Pair(self.actor.init(noise.fold_in(key, 0)), self.critic.init(noise.fold_in(key, 1)))
 
     def step(self, params: Pair, observation: Observation) -> tuple[Pair, Pair]:
-        each = zip((self.actor, self.critic), params, observation.memory, strict=True)
+        each = zip((self.actor, self.critic), params, observation.memory or ((), ()), strict=True)
         steps = [net.step(own, observation._replace(memory=memory)) for net, own, memory in each]
         results, memories = zip(*steps, strict=True)
-        return Pair(*results), Pair(*memories)
+        return Pair(*results), Pair(*memories) if self.is_recurrent else observation.memory
 
 
 class _WithMemory(NamedTuple):

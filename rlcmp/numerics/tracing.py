@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend import core
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
     """All equations of `jaxpr`, at any depth."""
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from equations(inner)
+    for equation in jaxpr.eqns:
+        yield equation
+        for value in equation.params.values():
+            for inner in value if type(value) is tuple else [value]:
+                if hasattr(inner, "eqns"):  # The classes change between versions of JAX.
+                    yield from equations(inner)
 
 
 def size_in_bytes(shapes: Any) -> int:
