@@ -2,7 +2,7 @@
 
     python benchmarks/differential.py [--first 1000] [--programs 2000]
 
-The tests run the seeds below 300. Run this before adding a version to `TESTED_JAX`.
+The tests run the seeds below 200. Run this before adding a version to `TESTED_JAX`.
 """
 
 import argparse

@@ -218,7 +218,6 @@ def test_a_policy_answers_only_for_its_own_task(finished):
             rlcmp.score(rlcmp.make_task("acp"), other)
 
 
-@pytest.mark.jax_version
 def test_every_method_trains_in_64_bits():
     small = {"population": 4, "fitness_steps": 20, "hidden": [2]}
     methods = {name: {} for name in catalog.METHODS}

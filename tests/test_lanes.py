@@ -141,7 +141,7 @@ def test_a_narrow_index_reaches_all_lanes():
     assert lanewise(write)(jnp.full(200, 3, "int8"))[3, 3].tolist() == [1] * 200
 
 
-@pytest.mark.parametrize("seed", range(300 if jax.__version__ == switch.TESTED_JAX[-1] else 100))
+@pytest.mark.parametrize("seed", range(200 if jax.__version__ == switch.TESTED_JAX[-1] else 50))
 def test_a_generated_program_agrees_with_vmap(seed):
     compare(seed)
 

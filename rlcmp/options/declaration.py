@@ -186,22 +186,27 @@ def options_of(cls: type) -> dict[str, Option]:
         default = factories[name]() if name in factories else default  # type: ignore[operator]
         if dataclasses.is_dataclass(default) and metadata.get(name, {}).get("is_part"):
             for key, x in options_of(type(default)).items():  # type: ignore[arg-type]
-                options[key] = dataclasses.replace(
-                    x, default=getattr(default, x.parameter), part=name
+                _add(
+                    options,
+                    key,
+                    dataclasses.replace(x, default=getattr(default, x.parameter), part=name),
                 )
             continue
         described = re.search(rf"^ +{name}: (.+)", inspect.getdoc(cls) or "", re.MULTILINE)
         details = {"doc": described[1] if described else ""} | dict(metadata.get(name, {}))
         known = {key: details[key] for key in ("doc", "when", "bounds") if key in details}
-        if (taken := options.get(key := name.rstrip("_"))) is not None:
-            raise InputError(
-                f"{key} is already an option, of the part `{taken.part}`. To change its default, "
-                f"declare that part again with rlcmp.part(..., {name}=...). Else rename yours."
-            )
-        options[key] = Option(name, annotation, default, **known)  # type: ignore[arg-type]
+        _add(options, name.rstrip("_"), Option(name, annotation, default, **known))  # type: ignore[arg-type]
     if any(declared.part for declared in options.values()):
         _refuse_lost_defaults(cls, options)
     return options
+
+
+def _add(options: dict[str, Option], key: str, declared: Option) -> None:
+    if (taken := options.setdefault(key, declared)) is not declared:
+        raise InputError(
+            f"{key} is already an option, of the part `{taken.part or declared.part}`. Rename "
+            f"yours, or declare that part again with rlcmp.part(..., {key}=...) for a new default."
+        )
 
 
 def _refuse_lost_defaults(cls: type, options: Mapping[str, Option]) -> None:
