@@ -3,7 +3,7 @@
     python benchmarks/speed.py [WORKLOAD]... [--runs 100] [--scale 1] [--against PYTHON]
 
 Ours is the slope between two budgets of the whole command, so start-up and compilation cancel.
-With `--against`, the baseline is the rlcmp that is installed for that interpreter.
+`--against` adds the ratio to the rlcmp that is installed for another interpreter.
 """
 
 import argparse
@@ -32,17 +32,16 @@ def main() -> None:
     for name in arguments.workloads or WORKLOADS:
         workload = WORKLOADS[name]
         steps = int(workload.steps * arguments.scale)
-        if arguments.against:
-            theirs = steps_per_second(workload, runs, steps, arguments.against)
-        else:
-            plain_steps = int(workload.baseline_steps * arguments.scale)
-            theirs = baseline(name.removesuffix("-user"), runs, plain_steps)["steps_per_second"]
+        plain_steps = int(workload.baseline_steps * arguments.scale)
+        plain = baseline(name.removesuffix("-user"), runs, plain_steps)["steps_per_second"]
         ours = steps_per_second(workload, runs, steps, sys.executable)
-        targets = [] if arguments.against else [workload.floor, workload.goal]
-        rows.append([name, theirs / 1e6, ours / 1e6, ours / theirs, *targets])
+        rows.append([name, plain / 1e6, ours / 1e6, ours / plain, workload.floor, workload.goal])
+        if arguments.against:
+            rows[-1].append(ours / steps_per_second(workload, runs, steps, arguments.against))
     headers = ["workload", "baseline, M steps/s", "rlcmp, M steps/s", "ratio", "floor", "goal"]
+    headers += ["against the other rlcmp"] * bool(arguments.against)
     print(f"{arguments.runs} runs; {machine()}\n")
-    print(tabulate(rows, headers[: len(rows[0])], "github", floatfmt=".4g"))
+    print(tabulate(rows, headers, "github", floatfmt=".4g"))
 
 
 if __name__ == "__main__":

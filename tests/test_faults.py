@@ -74,6 +74,18 @@ def test_score_blames_the_task(task, words):
         rlcmp.score(task, lambda _: 1, steps=200)
 
 
+@pytest.mark.parametrize("bad", [np.nan, -np.inf])
+def test_one_bad_element_of_an_observation_is_noticed(bad):
+    class Sensing(Walk):
+        observations = rlcmp.Box(0, 1, (40,))
+
+        def observe(self, cell):
+            return jnp.ones(40).at[17].set(jnp.where(cell == 150, bad, 0))
+
+    with pytest.raises(rlcmp.InputError, match="NaN or infinite observation"):
+        rlcmp.score(Sensing(), lambda _: 1, steps=200)
+
+
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize(("flaw", "words"), [("nan", "NaN reward"), ("end", "Set horizon")])
 def test_a_fault_that_only_training_meets_is_blamed_on_the_task(name, flaw, words):

@@ -134,11 +134,14 @@ def _action_checks(
 
 def _state_checks(task: TaskSpec, state: Any, terminated: Any) -> list[tuple[Any, Fault]]:
     observation = task.observations.as_arrays(task.simulator.observe(state))
-    is_finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(observation)]).all()
-    checks = [
-        (~is_finite, Fault.NAN_OBSERVATION),
-        (~task.observations.admits(observation), Fault.UNDECLARED_OBSERVATION),
-    ]
+    checks = []
+    for _, space, values in task.observations.leaves(observation):
+        # A NaN survives the maximum, which vectorises where a reduction of booleans would not.
+        checks.append(
+            (~jnp.isfinite(abs(values.astype(jnp.float32)).max(initial=0)), Fault.NAN_OBSERVATION)
+        )
+        if space.size is not None:
+            checks.append((~space.admits(values), Fault.UNDECLARED_OBSERVATION))
     if task.has_mask:
         can_go_on = jnp.asarray(task.simulator.legal_actions(state)).any()
         checks.append((~jnp.logical_or(can_go_on, terminated), Fault.NO_LEGAL_ACTION))
