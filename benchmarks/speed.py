@@ -10,12 +10,16 @@ import argparse
 import sys
 
 from tabulate import tabulate
-from timing import baseline, machine, run_seconds
+from timing import baseline, machine, run_seconds, timed
 from workloads import WORKLOADS, Workload
 
 
 def steps_per_second(workload: Workload, runs: int, steps: int, python: str) -> float:
     short = steps // 10
+    # An earlier rlcmp always did what some of today's options choose.
+    listed = timed([python, "-P", "-m", "rlcmp", "list", workload.method["name"]])[1].split()
+    known = {key: x for key, x in workload.method.items() if key == "name" or key in listed}
+    workload = workload._replace(method=known)
     run_seconds(workload.config(runs, short), python)  # Fills the compilation cache.
     seconds = [run_seconds(workload.config(runs, x), python) for x in (short, short + steps)]
     return runs * steps / (seconds[1] - seconds[0])

@@ -34,11 +34,15 @@ _TD = {
     "anneal": False,
     "beta": 0.01,
     "epsilon": 0.1,
+    "optimizer": "rmsprop",
+    "normalise_observations": False,
+    "normalise_rewards": False,
+    "layer_norm": False,
 }
 _LINEAR = _TD | {"model": "linear"}
 
 _ACP_Q = {"name": "q_learning", "model": "table", "workers": 1, "rollout": 1, "gamma": 1.0}
-_ACP_Q |= {"learning_rate": 0.005, "anneal": False, "epsilon": 0.01}
+_ACP_Q |= {"learning_rate": 0.005, "anneal": False, "epsilon": 0.01, "initial_value": 1.0}
 _GENETIC = {
     "name": "genetic",
     "model": "table",

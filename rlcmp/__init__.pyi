@@ -13,7 +13,6 @@ from .engine.method import Clock as Clock
 from .engine.method import Logged as Logged
 from .engine.method import Method as Method
 from .engine.method import Metrics as Metrics
-from .engine.policy import Decision as Decision
 from .engine.policy import Policy as Policy
 from .engine.rollout import Transition as Transition
 from .engine.toolkit import collect as collect
@@ -23,7 +22,7 @@ from .exact.solvers import solve as solve
 from .experiment.scoring import score as score
 from .methods.monte_carlo import MonteCarlo as MonteCarlo
 from .methods.parts.criteria import Criterion as Criterion
-from .methods.parts.criteria import Gain as Gain
+from .methods.parts.criteria import CriterionState as CriterionState
 from .methods.parts.criteria import Terms as Terms
 from .methods.parts.criteria import lambda_returns as lambda_returns
 from .methods.parts.criteria import td_targets as td_targets
@@ -31,7 +30,6 @@ from .methods.parts.exploration import EpsilonGreedy as EpsilonGreedy
 from .methods.parts.exploration import epsilon_greedy as epsilon_greedy
 from .methods.parts.losses import clipped_objective as clipped_objective
 from .methods.parts.losses import squared_error as squared_error
-from .methods.parts.losses import standardised as standardised
 from .methods.parts.minibatches import Minibatches as Minibatches
 from .methods.parts.optimizers import LearningRate as LearningRate
 from .methods.parts.optimizers import Optimizer as Optimizer
@@ -57,7 +55,9 @@ from .models.heads import StochasticPolicy as StochasticPolicy
 from .models.network import ActorCritic as ActorCritic
 from .models.network import Network as Network
 from .numerics.noise import fold_in as fold_in
+from .numerics.scale import RunningScale as RunningScale
 from .options.declaration import AllBut as AllBut
+from .options.declaration import Auto as Auto
 from .options.declaration import Depends as Depends
 from .options.declaration import option as option
 from .options.declaration import part as part
@@ -75,5 +75,6 @@ from .tasks.finite import FiniteTask as FiniteTask
 from .tasks.spaces import Box as Box
 from .tasks.spaces import Discrete as Discrete
 from .tasks.spaces import Levels as Levels
+from .tasks.spec import Decision as Decision
 from .tasks.spec import Observation as Observation
 from .tasks.spec import TaskSpec as TaskSpec

@@ -157,7 +157,7 @@ class Results:
         if self.manifest is None:
             raise InputError("scores from a CSV file come with no policies.")
         folder = Path(os.path.normpath(self.folder / self.manifest.trained_in))
-        return StoredExperiment(folder, self.manifest, overrides)
+        return StoredExperiment(folder, self.manifest, self.runs, overrides)
 
 
 def _read_runs(path: Path, manifest: Manifest) -> pd.DataFrame:

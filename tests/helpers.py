@@ -13,9 +13,11 @@ import rlcmp
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.config import catalog
 from rlcmp.cpu.kernel import compile_program
+from rlcmp.engine.budget import Budget
 from rlcmp.engine.packing import unpack
 from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.experiment.trials import trial_options
+from rlcmp.methods.parts.criteria import TYPICAL_VALUE
 from rlcmp.numerics import noise
 from rlcmp.options.resolution import check_options, construct, resolve_options
 from rlcmp.options.toml_text import toml_value
@@ -46,10 +48,10 @@ def write_config(config):
 
 
 def make_method(name, **options):
-    """A method with its defaults filled in, as the first trial of a run would have them."""
+    """A method with the defaults of a first trial of a million steps, on a continuing task."""
     cls = catalog.find("method", name).target
     resolved = resolve_options(cls, check_options(cls, options, ""))
-    return construct(cls, trial_options(cls, resolved, ("test",), 0, 1))
+    return construct(cls, trial_options(cls, resolved, ("test",), 0, 1, Budget(Cycle(), 10**6)))
 
 
 def train(task, method, steps, seed=0):
@@ -73,7 +75,15 @@ def as_shipped(function, *arguments):
 
 def action_values(task, method, state, observation):
     network = on(task, method).network
-    return np.asarray(network(state.params, rlcmp.Observation(jnp.asarray(observation))))
+    values = network(state.params, rlcmp.Observation(jnp.asarray(observation)))
+    return np.asarray(values * reward_unit(state))
+
+
+def reward_unit(state):
+    """What a learned value of 1 is in the task's units."""
+    if hasattr(state, "criterion"):
+        return state.criterion.reward_unit
+    return 1 if state.return_scale is None else state.return_scale.value / TYPICAL_VALUE
 
 
 def on(task, learner):

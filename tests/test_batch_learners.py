@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import ROOT, Corridor, Cycle, Wander, make_method, on, recording, train
+from helpers import ROOT, Corridor, Cycle, Wander, make_method, on, recording, reward_unit, train
 
 import rlcmp
 from rlcmp import Terms, clipped_objective, lambda_returns
@@ -36,7 +36,7 @@ def test_the_clipped_objective_on_worked_numbers():
 
 def test_losses_on_worked_numbers():
     ppo, distribution = (
-        make_method("ppo", entropy=0.1),
+        on(Cycle(), make_method("ppo", entropy=0.04, early_entropy=0.06)),
         rlcmp.Categorical(jnp.log(jnp.array([1, 3]))),
     )
     entropy = -(0.25 * np.log(0.25) + 0.75 * np.log(0.75))
@@ -49,8 +49,15 @@ def test_losses_on_worked_numbers():
         loss, metrics = ppo.loss(distribution, 3.0, sample)
         assert loss == pytest.approx(expected - 0.1 * entropy)
         assert metrics["entropy"] == pytest.approx(entropy)
-    assert rlcmp.standardised(jnp.array([-1.0, 3])).tolist() == [-1, 1]
     assert make_method("pqn").loss(jnp.array([2.0, 1]), jnp.array([0.0, 4])).mean() == 0.5 * 13 / 2
+
+
+@pytest.mark.parametrize(
+    ("progress", "anneal", "weight"), [(0, True, 5.4), (1 / 8, False, 1.65), (1 / 2, True, 0.1)]
+)
+def test_the_entropy_schedule_on_worked_numbers(progress, anneal, weight):
+    ppo = make_method("ppo", entropy=0.4, anneal=anneal).bound_to(None, rlcmp.Clock(0, progress))
+    assert ppo.entropy_weight() == pytest.approx(weight)
 
 
 def test_actions_are_sampled_by_their_chances_and_shuffles_are_permutations():
@@ -84,7 +91,7 @@ PROBE = {"model": "table", "learning_rate": 0.05, "gamma": 0.75, "rollout": 8}
 def worth(task, method, state):
     network = on(task, method).network
     result = network(state.params, rlcmp.Observation(jnp.int32(0), memory=network.initial_memory))
-    return result.critic if isinstance(method, rlcmp.Ppo) else result.max()
+    return reward_unit(state) * (result.critic if isinstance(method, rlcmp.Ppo) else result.max())
 
 
 @pytest.mark.parametrize("name", ["pqn", "ppo"])
@@ -105,9 +112,9 @@ def test_learns_the_values_and_policy_of_a_probe(name, criterion):
     state = train(task, method, 100_000)
     assert on(task, method).policy(method.snapshot(state))(jnp.int32(0)) == 1
     if criterion in ("average", "rvi"):
-        assert state.gain.value == pytest.approx(2, abs=0.03)
+        assert state.criterion.gain == pytest.approx(2, abs=0.03)
     else:
-        uncentered = worth(task, method, state) + state.gain.value / (1 - 0.75)
+        uncentered = worth(task, method, state) + state.criterion.gain / (1 - 0.75)
         assert uncentered == pytest.approx((3 + 0.75) / (1 - 0.75**2), abs=0.05)
 
 

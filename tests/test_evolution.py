@@ -1,6 +1,7 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from helpers import Corridor, make_method, train
 
@@ -29,15 +30,64 @@ def test_each_strategy_maximises(strategy):
     options = {} if strategy == "snes" else {"learning_rate": 0.1}
     task, method = (
         Password(),
-        make_method("evolution", model="table", strategy=strategy, sigma=0.5, **options),
+        make_method(
+            "evolution", model="table", strategy=strategy, sigma=0.5, population=32, **options
+        ),
     )
     policy = method.policy(task, method.snapshot(train(task, method, 60 * 32 * 6)))
     assert [int(policy(jnp.int32(state))) for state in range(6)] == [0, 1, 2, 0, 1, 2]
 
 
 def test_the_budget_counts_live_steps_and_is_never_passed():
-    method = {"model": "table", "population": 4, "sigma": 0.1, "learning_rate": 0.1}
+    method = {
+        "model": "table",
+        "population": 4,
+        "fitness_episodes": 1,
+        "sigma": 0.1,
+        "learning_rate": 0.1,
+    }
     config = {"steps": 1000, "seeds": 1, "evaluation": {"every": 500}, "tasks": {"t": Corridor(3)}}
     runs = rlcmp.run(config | {"methods": {"evolution": method}}, progress=False).runs
-    # A generation takes 12 steps, and starts only while its worst case of 200 still fits.
-    assert runs["step"].tolist() == [312, 804]
+    # A generation takes 12 steps, though the horizon would allow it 200.
+    assert runs["step"].tolist() == [492, 996]
+
+
+@dataclass(frozen=True)
+class Lengthening(Corridor):
+    """Action 1 pays and goes on, up to a horizon that no budget could pay for. Action 0 ends it."""
+
+    actions = 2
+    horizon = 10**6
+
+    def step(self, state, action, key):
+        return rlcmp.Step(state + 1, 1.0 * action, terminated=(action == 0) | (state >= 400))
+
+
+@pytest.mark.parametrize("name", ["evolution", "genetic"])
+def test_a_generation_that_would_pass_the_budget_is_dropped(name):
+    config = {"steps": 2000, "seeds": 8, "trials": 1, "evaluation": {"episodes": 2}}
+    method = {"model": "table", "population": 8, "fitness_episodes": 1}
+    config |= {"tasks": {"t": Lengthening()}, "methods": {name: method}}
+    steps = rlcmp.run(config, progress=False).runs["step"]
+    assert 0 < steps.max() <= 2000
+
+
+@dataclass(frozen=True)
+class Plateau(Password):
+    """Only one in 3 ** `length` policies is paid anything."""
+
+    def step(self, state, action, key):
+        is_right = action == state % 3
+        ends = ~is_right | (state + 1 >= self.length)
+        return rlcmp.Step(state + 1, 1.0 * (is_right & (state + 1 == self.length)), terminated=ends)
+
+
+@pytest.mark.parametrize("strategy", ["pgpe", "snes", "cma_es", "sep_cma_es"])
+def test_sigma_survives_tied_fitness(strategy):
+    method = make_method("evolution", model="table", strategy=strategy, sigma=0.3, population=16)
+    flat = train(Corridor(1), method, 100 * 16)
+    np.testing.assert_allclose(flat.search.std, 0.3, 1e-6)
+    # Most of each generation is tied, and the few who are not must lead the rest.
+    task, method = Plateau(3), replace(method, sigma=1.0)
+    policy = method.policy(task, method.snapshot(train(task, method, 5000)))
+    assert [int(policy(jnp.int32(state))) for state in range(3)] == [0, 1, 2]

@@ -12,6 +12,7 @@ from helpers import Cycle, as_shipped, make_method
 import rlcmp
 from rlcmp.config import catalog
 from rlcmp.cpu.kernel import needs_runtime
+from rlcmp.engine.evaluation import Play
 from rlcmp.engine.layout import Layout
 from rlcmp.engine.programs import Programs
 from rlcmp.engine.trainer import Identity, Trainer
@@ -75,7 +76,7 @@ def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
         trainer = Trainer(Blink(), lambda _: small_method(name, criterion=criterion, **options), {})
         ticks = jnp.uint32(30_000 // trainer.tick)
         end = trainer.advance(trainer.start(identity), identity, jnp.uint32(0), ticks, ticks)
-        return trainer.assess(trainer.snapshot(end, identity)[0], identity, identity.key, 3, 1)
+        return trainer.assess(trainer.snapshot(end, identity)[0], identity, identity.key, 3, Play())
 
     tallies = as_shipped(lambda: [tally(criterion) for criterion in criteria])
     assert [float(x.reward / x.clock) for x in tallies] == [9] * len(criteria)
@@ -89,7 +90,7 @@ class AcceleratorLayout(Layout):
 
 def programs_of(task, method, layout=Layout, width=3, many_runs=False):
     trainer = Trainer(task, lambda _: method, {})
-    return Programs(trainer, layout(tuple(jax.devices()), width), 2, many_runs=many_runs)
+    return Programs(trainer, layout(tuple(jax.devices()), width), Play(2), many_runs=many_runs)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

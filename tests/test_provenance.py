@@ -237,20 +237,19 @@ def test_a_folder_of_format_1_loads_reports_restores_and_evaluates(name):
     stored = folder_contents(folder)
     results = rlcmp.report(folder)
     assert results.manifest.rows == len(pd.read_csv(folder / "runs.csv"))
-    pd.testing.assert_frame_equal(rlcmp.evaluate(folder, progress=False).runs, finals(results))
+    again = rlcmp.evaluate(folder, progress=False).runs  # It also lists options added since.
+    pd.testing.assert_frame_equal(again[finals(results).columns], finals(results))
     for task, method in results.manifest.compared:
         assert results.policy(task, method, seed=1) is not None
     assert stored.items() <= folder_contents(folder).items()
 
 
-def test_a_folder_of_format_1_can_be_extended():
-    before = rlcmp.load(shutil.copytree(ROOT / "tests/data/format_1", "out"))
-    config = before.manifest.config
-    results = run(config | {"seeds": 3})
-    pd.testing.assert_frame_equal(
-        results.runs.query("seed < 2").reset_index(drop=True), before.runs
-    )
-    assert json.loads(Path("out/manifest.json").read_text())["format_version"] == 2
+def test_more_is_not_trained_into_a_folder_of_format_1_whose_methods_have_changed():
+    config = rlcmp.load(shutil.copytree(ROOT / "tests/data/format_1", "out")).manifest.config
+    stored = folder_contents("out")
+    with pytest.raises(rlcmp.InputError, match="its version was 1, and is now 2"):
+        run(config | {"seeds": 3})
+    assert folder_contents("out") == stored
 
 
 def test_a_folder_of_format_1_still_knows_the_users_code():

@@ -30,19 +30,33 @@ def test_errors_on_worked_numbers(criterion, task, ending, expected):
     reward, duration, gain, value, following = jnp.array([4.0, 2.0, 1.5, 3.0, 10.0])
     ends = jnp.array([ending == "terminated", ending is not None])
     seen = rlcmp.Transition(None, None, reward, duration, *ends, None)
-    terms = rlcmp.Criterion(criterion=criterion, gamma=0.9).terms(
-        task, seen, rlcmp.Gain(gain, None)
-    )
+    state = rlcmp.CriterionState(gain, None, None, None, None)
+    _, terms = rlcmp.Criterion(criterion=criterion, gamma=0.9).terms(task, state, seen, None)
     assert rlcmp.td_targets(terms, following) - value == pytest.approx(expected, 1e-5)
 
 
 def test_gain_on_worked_numbers():
     errors, durations = jnp.array([[1.0, 4.0], [3.0, 8.0]]), jnp.ones((2, 2))
     average, terms = rlcmp.Criterion(criterion="average", beta=0.5), rlcmp.Terms(0, durations, 1)
-    gain = rlcmp.Gain(jnp.float32(1), None)
-    assert average.update_gain(gain, terms, errors).value == 1 + 0.5 * 4
+    state = rlcmp.CriterionState(jnp.float32(1), None, None, None, None)
+    assert average.update_gain(Cycle(), state, terms, errors).gain == 1 + 0.5 * 4
     # The first worker moves it by 1, which leaves 6 - 1 of the second's error.
-    assert average.update_gain(gain, terms, errors, in_turn=True).value == 1 + 1 + 2.5
+    assert average.update_gain(Cycle(), state, terms, errors, in_turn=True).gain == 1 + 1 + 2.5
+
+
+def test_units_on_worked_numbers():
+    """One worker takes two steps. Their durations make a typical step (4 + 36) / (2 + 6) = 5."""
+    criterion = rlcmp.Criterion(criterion="centered", gamma=0.5, beta=0.1, time_unit="step")
+    never, first = jnp.zeros((2, 1), bool), rlcmp.Observation(jnp.zeros(1))
+    rewards, durations = jnp.array([[8.0], [3.0]]), jnp.array([[2.0], [6.0]])
+    seen = rlcmp.Transition(None, None, rewards, durations, never, never, None)
+    state, terms = criterion.terms(Cycle(), criterion.init(first), seen, None)
+    np.testing.assert_allclose(terms.discount[:, 0], [0.5**0.4, 0.5**1.2], 1e-6)
+    returns = np.array([8, 8 * 0.5**0.4 + 3])
+    unit = (returns**2).sum() / returns.sum() / 5
+    np.testing.assert_allclose(terms.reward, rewards / unit, 1e-6)
+    moved = criterion.update_gain(Cycle(), state, terms, jnp.array([[1.0], [3.0]]))
+    assert moved.gain == pytest.approx(0.1 * 2 * unit / 5)
 
 
 def test_rmsprop_on_worked_numbers():
@@ -91,11 +105,13 @@ VARIANTS = [
 def test_agrees_with_a_plain_reference(name, criterion, model, updates, traces):
     task = Wander()
     options = {"gamma": 0.9, "beta": 0.1, "hidden": [4, 3], "epsilon": 0.3, "learning_rate": 0.2}
-    options |= {"workers": 3, "rollout": 4, "target_period": 36, **traces}
+    options |= {"workers": 3, "rollout": 4, "target_period": 36, "initial_value": 1.0, **traces}
+    options |= {"optimizer": "rmsprop", "layer_norm": False}
+    options |= {"normalise_observations": False, "normalise_rewards": False}
     method = make_method(name, criterion=criterion, model=model, updates=updates, **options)
     collector = Collector(recording(method), task)
     state = jax.jit(lambda key: collector.init(task, key))(jax.random.key(0))
-    plain = PlainTD(method, task, state.learner.params, state.learner.gain.reference)
+    plain = PlainTD(method, task, state.learner.params, state.learner.criterion.reference)
     iterate = jax.jit(lambda *x: collector.iterate(task, *x))
 
     for iteration in range(10):
@@ -104,12 +120,12 @@ def test_agrees_with_a_plain_reference(name, criterion, model, updates, traces):
         plain.learn(jax.tree.map(np.asarray, logged["transitions"]), iteration / 10)
     for ours, expected in zip(weights_of(state.learner.params), plain.weights, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
-    assert state.learner.gain.value == pytest.approx(plain.gain, abs=1e-4)
+    assert state.learner.criterion.gain == pytest.approx(plain.gain, abs=1e-4)
 
 
 @pytest.mark.parametrize("task", [rlcmp.make_task("queue"), Wander()])
 def test_sarsa_takes_the_action_that_it_bootstrapped_on(task):
-    method = make_method("sarsa", epsilon=0.5, learning_rate=5.0, gamma=0.9)
+    method = make_method("sarsa", model="linear", epsilon=0.5, learning_rate=5.0, gamma=0.9)
     method = Collector(recording(method), task)
 
     def iterate(state, key):
@@ -156,7 +172,7 @@ def test_learns_the_discounted_values_of_a_probe(name, first_pays, model):
 )
 def test_learns_the_reward_rate_of_a_probe(name, criterion, reward):
     method = make_method(name, model="table", criterion=criterion, beta=0.01, **PROBE)
-    assert train(Cycle(duration=2.0), method, 400_000).gain.value == pytest.approx(
+    assert train(Cycle(duration=2.0), method, 400_000).criterion.gain == pytest.approx(
         reward / 2, abs=0.02
     )
 

@@ -56,6 +56,7 @@ class Findings:
         return [
             *verdict.short_run_notices(self.evidence.final),
             *verdict.budget_notices(self.budgets),
+            *verdict.model_notices(self.evidence.config.get("methods", {})),
             *tuning.edge_notices(self.evidence),
         ]
 

@@ -1,12 +1,14 @@
 """Say what the comparisons show, in plain words."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.statistics import ALPHA, look_level
+from rlcmp.options.toml_text import plain_text
 
 _MOST_SEEDS = 100_000
 _SHORT = 0.95
@@ -79,6 +81,37 @@ def budget_notices(budgets: pd.DataFrame) -> list[str]:
             notice = f"runs used unequal steps: on average from {least} to {most}."
             tasks.setdefault(notice, []).append(str(task))
     return _on_tasks(tasks)
+
+
+def model_notices(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Sentences on algorithms that met on a task without a model in common.
+
+    Args:
+        methods: their tables, from a config with every default written out.
+    """
+    models: dict[str, dict[str, dict[str, list[str]]]] = {}
+    for label, table in methods.items():
+        for task in table["tasks"] if (model := _model(table)) else ():
+            by_algorithm = models.setdefault(task, {})
+            by_algorithm.setdefault(table["name"], {}).setdefault(model, []).append(label)
+    tasks: dict[str, list[str]] = {}
+    for task, by_algorithm in models.items():
+        if not set.intersection(*map(set, by_algorithm.values())):
+            users: dict[str, list[str]] = {}
+            for model, labels in (x for own in by_algorithm.values() for x in own.items()):
+                users.setdefault(model, []).extend(labels)
+            listed = "; ".join(f"{model} for {_join(labels)}" for model, labels in users.items())
+            notice = (
+                f"the methods have different models: {listed}. A difference may be due to that. "
+                "To rule it out, give them the same model and hidden."
+            )
+            tasks.setdefault(notice, []).append(task)
+    return _on_tasks(tasks)
+
+
+def _model(table: Mapping[str, Any]) -> str:
+    keys = ("torso", "model", "channels", "hidden", "head")
+    return " ".join(plain_text(table[key]) for key in keys if key in table)
 
 
 def short_run_notices(final: pd.DataFrame) -> list[str]:

@@ -7,7 +7,7 @@ from rlcmp.config import catalog
 from rlcmp.config.settings import Evaluation, Settings
 from rlcmp.config.source import shipped_configs
 from rlcmp.errors import match_name
-from rlcmp.options.declaration import REQUIRED, AllBut, Depends, Option, options_of
+from rlcmp.options.declaration import REQUIRED, AllBut, Auto, Depends, IfSet, Option, options_of
 from rlcmp.options.toml_text import toml_value
 
 _WIDTH = 100
@@ -46,13 +46,18 @@ def _default(declared: Option) -> str:
     default = declared.default
     if default is REQUIRED:
         return " (required)"
+    if isinstance(default, IfSet):
+        others = " or ".join(default.others)
+        return f" = {_value(default.then)} if {others} is set, else {_value(default.otherwise)}"
     if not isinstance(default, Depends):
-        return " (unset)" if default is None else f" = {toml_value(default)}"
+        return " (unset)" if default is None else f" = {_value(default)}"
     cases = [f"{_value(x)} if {default.on} is {toml_value(k)}" for k, x in default.cases.items()]
     return f" = {', '.join(cases)}, else {_value(default.otherwise)}"
 
 
 def _value(value: object) -> str:
+    if isinstance(value, Auto):
+        return value.described
     return "unset" if value is None else toml_value(value)
 
 

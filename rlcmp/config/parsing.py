@@ -13,6 +13,7 @@ from rlcmp.config.settings import Evaluation, Settings
 from rlcmp.config.source import Source
 from rlcmp.config.variants import MAX_ENTRIES, Variant, variants
 from rlcmp.custom.conformance import check_before_use
+from rlcmp.engine.evaluation import Play
 from rlcmp.errors import InputError, located, match_name, notify
 from rlcmp.options.declaration import options_of
 from rlcmp.options.references import Custom
@@ -37,8 +38,13 @@ class TaskEntry:
     def is_custom(self) -> bool:
         return self.name not in catalog.TASKS
 
+    @property
+    def play(self) -> Play:
+        episodes, is_sampled = self.evaluation.episodes, self.evaluation.actions == "sampled"
+        return Play(episodes or self.evaluation.repeats, bool(episodes), is_sampled)
+
     def as_table(self) -> dict[str, Any]:
-        evaluation = dataclasses.asdict(self.evaluation)
+        evaluation = _without_unset(dataclasses.asdict(self.evaluation))
         return {"name": self.name, "steps": self.steps, "evaluation": evaluation, **self.options}
 
 
@@ -111,7 +117,7 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
     given = proper_keys(
         sections["evaluation"], options_of(Evaluation), "evaluation.", top_level=misplaced
     )
-    evaluation = check_options(Evaluation, given, "evaluation.")
+    evaluation = Evaluation(**check_options(Evaluation, given, "evaluation."))
 
     tasks: dict[str, TaskEntry] = {}
     families: dict[str, list[str]] = {}
@@ -122,6 +128,7 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
                 check_before_use(entry.task)
         label = _add(tasks, variant, entry)
         families.setdefault(variant.family, []).append(label)
+    check_has_episodes("evaluation.", evaluation.episodes, [x.task for x in tasks.values()])
     methods: dict[str, MethodEntry] = {}
     unused: dict[str, set[str]] = {}
     for variant in variants("method", sections["methods"], source.folder) if needs_methods else ():
@@ -139,6 +146,16 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
         for key in sorted(keys):
             notify(f"{path}{key} has no effect with this method's other options.")
     return Config(settings, tasks, methods, source.folder)
+
+
+def is_episodic(task: Task) -> bool:
+    """What is no task at all is refused later, with a better message."""
+    return getattr(task, "horizon", 1) is not None
+
+
+def check_has_episodes(path: str, episodes: int | None, tasks: list[Task]) -> None:
+    if episodes and not any(map(is_episodic, tasks)):
+        raise InputError(f"{path}episodes: a continuing task has none. Set steps instead.")
 
 
 def _add(entries: dict[str, Any], variant: Variant, entry: TaskEntry | MethodEntry) -> str:
@@ -159,18 +176,20 @@ def _is_repeat(first: Any, second: Any, variant: Variant) -> bool:
 
 
 def _task_entry(
-    variant: Variant, settings: Settings, evaluation: dict[str, Any], folder: Path
+    variant: Variant, settings: Settings, evaluation: Evaluation, folder: Path
 ) -> TaskEntry:
     path, shared = variant.path, variant.shared
     with located(f"{path}steps"):
         steps = options_of(Settings)["steps"].check(shared.get("steps", settings.steps))
     own = _table(shared.get("evaluation", {}), f"{path}evaluation")
-    evaluation = evaluation | check_options(Evaluation, own, f"{path}evaluation.")
-    evaluation["every"] = evaluation.get("every") or -(-steps // 5)
+    own = check_options(Evaluation, own, f"{path}evaluation.")
+    own["every"] = own.get("every") or evaluation.every or -(-steps // 5)
     options = resolve_options(variant.cls, check_options(variant.cls, variant.options, path))
     with located(path[:-1]), blaming("making the task"):
         task = construct(variant.cls, options, folder)
-    return TaskEntry(variant.name, options, steps, Evaluation(**evaluation), task)
+    check_has_episodes(f"{path}evaluation.", own.get("episodes"), [task])
+    evaluation = evaluation.changed(own, is_episodic=is_episodic(task))
+    return TaskEntry(variant.name, options, steps, evaluation, task)
 
 
 def _chosen_tasks(variant: Variant, labels: Mapping[str, list[str]]) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """The options of an experiment as a whole, and of its evaluations."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from rlcmp.config.limits import MAX_RUNS
 from rlcmp.options.declaration import option
@@ -41,9 +42,24 @@ class Evaluation:
         at_least=1,
     )
     steps: int = option(
-        50_000, "Steps that the greedy policy plays in each repeat.", at_least=1, at_most=10**9
+        50_000, "Steps that the policy plays in each repeat.", at_least=1, at_most=10**9
     )
     repeats: int = option(5, "Copies of the task that it plays.", at_least=1, at_most=10_000)
+    episodes: int | None = option(
+        None,
+        "Episodes that it plays on an episodic task, in place of steps and repeats.",
+        at_least=1,
+        at_most=100_000,
+    )
+    actions: Literal["greedy", "sampled"] = option(
+        "greedy", "sampled: a method whose policy is a distribution, such as ppo, draws from it."
+    )
     seed: int = option(
         0, "Picks the evaluations' random stream, and no other.", at_least=0, at_most=2**32 - 1
     )
+
+    def changed(self, given: Mapping[str, Any], *, is_episodic: bool) -> "Evaluation":
+        """With the keys `given`. Steps or repeats among them take the place of earlier episodes."""
+        by_steps = {"episodes": None} if {"steps", "repeats"} & given.keys() else {}
+        changed = replace(self, **by_steps | dict(given))
+        return changed if is_episodic else replace(changed, episodes=None)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from rlcmp.cpu import switch
+from rlcmp.engine.evaluation import Play
 from rlcmp.engine.trainer import Trainer
 from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
@@ -48,7 +49,7 @@ def method_digest(trainer: Trainer) -> str:
     def everything(identity: Any, tick: Any) -> Any:
         run = trainer.advance(trainer.start(identity), identity, tick, tick + 1, tick + 2)
         return run, trainer.assess(
-            trainer.snapshot(run, identity)[0], identity, (tick, tick), tick, 1
+            trainer.snapshot(run, identity)[0], identity, (tick, tick), tick, Play()
         )
 
     return _hash(f"{trainer.cost} {_lowered(everything, trainer.identity_shapes, jnp.uint32(0))}")

@@ -10,12 +10,12 @@ from rlcmp.cpu.lanes import vmap
 from rlcmp.engine import rollout
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Clock, Logged, Method
-from rlcmp.engine.policy import Agent, Decision, Policy
+from rlcmp.engine.policy import Agent, Policy
 from rlcmp.engine.rollout import Purpose, Transition, Worker, stream
 from rlcmp.errors import InputError
 from rlcmp.numerics import noise
 from rlcmp.tasks.base import Task
-from rlcmp.tasks.spec import Observation, TaskSpec
+from rlcmp.tasks.spec import Decision, Observation, TaskSpec
 
 
 class CollectorState(NamedTuple):

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from rlcmp.cpu.kernel import compile_program
 from rlcmp.cpu.lanes import lanewise, vmap
+from rlcmp.cpu.traced import Traced
 from rlcmp.engine.faults import worst_fault
 from rlcmp.engine.policy import Agent, Policy, agent_of
 from rlcmp.engine.rollout import (
@@ -42,12 +45,26 @@ class Tally(NamedTuple):
     """The code of a `Fault`. With one, the totals mean nothing."""
 
 
-def evaluate(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
-    """The tally of a deterministic agent: exact if the task allows, else by `play_steps`."""
-    agent = agent._replace(is_trusted=False)
-    if isinstance(task.simulator, EnumerableTask):
+class Play(NamedTuple):
+    """The settings of an evaluation that shape its program."""
+
+    copies: int = 1
+    by_episode: bool = False
+    """Whether each copy plays one episode, or else a number of steps."""
+    is_sampled: bool = False
+    """Whether a policy that can draw its actions does so."""
+
+
+def evaluate(task: TaskSpec, policy: Policy, key: Array, steps: Any, play: Play) -> Tally:
+    """The tally of `policy`, which is exact if neither it nor the task involves chance."""
+    agent = agent_of(task, policy)._replace(is_trusted=False)
+    if sample := play.is_sampled and getattr(policy, "sample", None):
+        agent = agent._replace(decide=sample)
+    elif isinstance(task.simulator, EnumerableTask):
         return play_episodes(task, agent, key, task.simulator.starts)[0]
-    return play_steps(task, agent, key, steps, repeats)
+    if play.by_episode:
+        return play_episodes(task, agent, key, play.copies)[0]
+    return play_steps(task, agent, key, steps, play.copies)
 
 
 def play_steps(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
@@ -114,6 +131,16 @@ def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tu
     _, workers, _, returns, steps = lax.while_loop(going, play_step, start)
     tally = Tally(pairwise_sum(returns.total), jnp.float32(episodes), worst_fault(workers))
     return tally, steps.sum()
+
+
+def play_once(play: Callable[[Array], Any], seed: int) -> Any:
+    """Compile `play(key)` as training is, and bring its result to the host."""
+    key = jax.random.key(np.uint32(seed), impl="threefry2x32")
+    traced = Traced(play, key)
+    program = compile_program(
+        lambda mark: jax.jit(mark(traced.__call__)), (key,), jax.default_backend()
+    )
+    return jax.device_get(program.result()(key))
 
 
 def play_population(

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 from jax import Array
 
 from rlcmp.engine.method import Clock, Metrics
-from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.tasks.spec import Observation, TaskSpec
+from rlcmp.tasks.spec import Decision, Observation, TaskSpec
 
 
 class Learner(ABC):

@@ -75,6 +75,10 @@ class Method(ABC):
     def policy(self, task: Task, snapshot: Any) -> Policy:
         """The greedy policy: a function from observation to action, or one with memory."""
 
+    def steps_in_init(self, task: Task) -> int:
+        """The environment steps that `init` takes. They count against the budget."""
+        return 0
+
     def steps_used(self, state: Any) -> Array | None:
         """The steps that the last iteration really took; None if it always takes the most."""
         return None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from rlcmp.numerics.scale import mean_to
 from rlcmp.numerics.sums import RunningSum
 
 STRETCHES = 20
@@ -30,8 +31,4 @@ class Stretch(NamedTuple):
 
 
 def mean_of(metric: Any) -> Array:
-    """Summed along one axis at a time, so that each sum is short enough to vectorise."""
-    total = metric = jnp.asarray(metric, jnp.float32)
-    while total.ndim:
-        total = total.sum(0)
-    return total / metric.size
+    return mean_to((), jnp.asarray(metric, jnp.float32))

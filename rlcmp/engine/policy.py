@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlcmp.numerics import noise
-from rlcmp.tasks.spec import Observation, TaskSpec
+from rlcmp.tasks.spec import Decision, Observation, TaskSpec
 
 
 class PolicyWithMemory(Protocol):
@@ -24,16 +24,6 @@ Policy = Callable[..., Any] | PolicyWithMemory
 
 Either is also given the mask of legal actions, if it has a last parameter for it.
 """
-
-
-class Decision(NamedTuple):
-    """An action, with what else came of choosing it."""
-
-    action: Array
-    memory: Any = ()
-    """For the next step. It is cleared when an episode ends."""
-    extras: Any = ()
-    """Any arrays to record with the step, such as the action's log-probability."""
 
 
 class Agent(NamedTuple):

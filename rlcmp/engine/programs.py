@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec
 
 from rlcmp.cpu.kernel import Marker, compile_program
 from rlcmp.cpu.runs import evaluates_in_lanes, in_lanes, one_by_one, trains_in_lanes
-from rlcmp.engine.evaluation import Tally
+from rlcmp.engine.evaluation import Play, Tally
 from rlcmp.engine.layout import AXIS, Layout
 from rlcmp.engine.trainer import Trainer
 
@@ -23,8 +23,8 @@ from rlcmp.engine.trainer import Trainer
 class Programs:
     """Each program is a future, which begins to compile when it is first named."""
 
-    def __init__(self, trainer: Trainer, layout: Layout, repeats: int, *, many_runs: bool) -> None:
-        self.trainer, self.layout, self._repeats = trainer, layout, repeats
+    def __init__(self, trainer: Trainer, layout: Layout, play: Play, *, many_runs: bool) -> None:
+        self.trainer, self.layout, self._play = trainer, layout, play
         self._on_cpu = layout.platform == "cpu"
         self._train_in_lanes = many_runs and trains_in_lanes(trainer.policy_shapes, trainer.workers)
         self._runs = layout.shapes(trainer.run_shapes)
@@ -81,11 +81,11 @@ class Programs:
         def body(snapshots: Any, identities: Any, live: Array, *scalars: Array) -> Tally:
             def assess(snapshot: Any, identity: Any) -> Tally:
                 seed, tick, steps = scalars
-                return self.trainer.assess(snapshot, identity, (seed, tick), steps, self._repeats)
+                return self.trainer.assess(snapshot, identity, (seed, tick), steps, self._play)
 
             if not self._on_cpu:
                 return jax.vmap(assess)(snapshots, identities)
-            traced = self.trainer.traced_assess(self._repeats)
+            traced = self.trainer.traced_assess(self._play)
             if evaluates_in_lanes(self.trainer.policy_shapes, traced):
                 return in_lanes(assess, mark, snapshots, identities)
             blank = Tally(*(jnp.zeros(self.layout.width, x) for x in ("f4", "f4", "i4")))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from rlcmp.engine import rollout
-from rlcmp.engine.policy import Agent, Decision, random_agent, with_mask
+from rlcmp.engine.policy import Agent, random_agent, with_mask
 from rlcmp.tasks.base import Task
-from rlcmp.tasks.spec import Observation, TaskSpec
+from rlcmp.tasks.spec import Decision, Observation, TaskSpec
 
 
 class Experience(NamedTuple):

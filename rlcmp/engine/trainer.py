@@ -1,7 +1,7 @@
 """One run of a method on a task, as functions of plain arrays."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +11,11 @@ from jax import Array, lax
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.traced import Traced
 from rlcmp.engine.collector import as_method
-from rlcmp.engine.evaluation import Tally, evaluate
+from rlcmp.engine.evaluation import Play, Tally, evaluate
 from rlcmp.engine.faults import worst_fault
 from rlcmp.engine.method import Clock, Logged, Method
 from rlcmp.engine.metrics import STRETCHES, Stretch, mean_of
 from rlcmp.engine.packing import Packed, pack, unpack
-from rlcmp.engine.policy import agent_of
 from rlcmp.numerics import noise
 from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
@@ -39,6 +38,8 @@ class Run(NamedTuple):
     ticks: Array
     """The budget spent, in units of `Trainer.tick` steps."""
     iterations: Array
+    expected_ticks: Array
+    """What the next iteration is taken to cost: as much as the last."""
     state: Packed
     log: Stretch
 
@@ -65,6 +66,7 @@ class Trainer:
         self.example_method = self.method(example)
         self.cost = int(self.example_method.steps_per_iteration(task))
         """The most steps that an iteration takes."""
+        self.setup_cost = int(self.example_method.steps_in_init(task))
         self.workers: int | None = getattr(self.example_method, "workers", None)
         self.identity_shapes = Identity((_WORD, _WORD), dict.fromkeys(example, _NUMBER))
         self.traced_assess = cache(self._trace_assess)
@@ -75,7 +77,17 @@ class Trainer:
     @cached_property
     def tick(self) -> int:
         """The steps in one unit of budget: a whole iteration, unless their lengths vary."""
-        return 1 if self._varies else self.cost
+        return 1 if self.varies else self.cost
+
+    @cached_property
+    def varies(self) -> bool:
+        return jax.eval_shape(self.example_method.steps_used, self.state_shapes) is not None
+
+    def ticks_within(self, steps: int) -> int:
+        return (steps - self.setup_cost) // self.tick
+
+    def steps_after(self, ticks: Any) -> Any:
+        return self.setup_cost + ticks * self.tick
 
     @cached_property
     def state_shapes(self) -> Any:
@@ -103,7 +115,7 @@ class Trainer:
             key = noise.fold_in(_stream(identity, _TRAIN), clock.iteration)
             state = unpack(packed, self.state_shapes)
             state, metrics = Logged.of(method.iterate(self.task, state, key, clock))
-            used = jnp.maximum(jnp.asarray(method.steps_used(state)), 1) if self._varies else 1
+            used = jnp.maximum(jnp.asarray(method.steps_used(state)), 1) if self.varies else 1
             means = {name: mean_of(x) for name, x in metrics.items()}
             return pack(state), jnp.uint32(used), materialise(means)
 
@@ -114,18 +126,27 @@ class Trainer:
         return self._first_run(self._init(identity))
 
     def advance(self, run: Run, identity: Identity, start: Array, stop: Array, total: Array) -> Run:
-        """Train on from tick `start` as far as possible without passing `stop`, out of `total`."""
-        most, length = jnp.uint32(self.cost // self.tick), (total - 1) // STRETCHES + 1
+        """Train on from tick `start` while the next iteration should end by `stop`.
+
+        One that turns out to pass `total` is dropped, so no run gains by passing its budget.
+        """
+        length = (total - 1) // STRETCHES + 1
 
         def has_room(run: Run) -> Array:
-            return stop - run.ticks >= most
+            return stop - jnp.minimum(run.ticks, stop) >= run.expected_ticks
 
         def iterate(run: Run) -> Run:
             clock = Clock(run.iterations, run.ticks.astype(jnp.float32) / total.astype(jnp.float32))
             state, used, metrics = self.traced_iterate(run.state, identity, clock)
-            ticks = run.ticks + (used if self._varies else 1)
             row = jnp.array([metrics[name] for name in self.metric_names], jnp.float32)
-            return Run(ticks, run.iterations + 1, state, run.log.plus(row, ticks))
+            ticks = run.ticks + (used if self.varies else 1)
+            after = Run(
+                ticks, run.iterations + 1, run.expected_ticks, state, run.log.plus(row, ticks)
+            )
+            if not self.varies:
+                return after
+            kept = jax.tree.map(partial(jnp.where, used <= total - run.ticks), after, run)
+            return kept._replace(expected_ticks=used)
 
         def finish_stretch(run: Run) -> Run:
             number = (run.ticks // length).astype(jnp.int32)
@@ -142,9 +163,9 @@ class Trainer:
             )
             return ended._replace(log=log)
 
-        if not self._varies:
+        if not self.varies:
             # Counters that all runs share stay unbatched under vmap, so branches on them stay real.
-            run = run._replace(ticks=start, iterations=start)
+            run = run._replace(ticks=start, iterations=start, expected_ticks=jnp.uint32(1))
         return lax.while_loop(has_room, finish_stretch, run)
 
     def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Health]:
@@ -159,16 +180,15 @@ class Trainer:
         return self.method(numbers).policy(self.task, unpack(snapshot, self._snapshot_shapes))
 
     def assess(
-        self, snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, repeats: int
+        self, snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, play: Play
     ) -> Tally:
-        """Play the greedy policy, on a random stream that `salt` picks and training never uses."""
-        return self.traced_assess(repeats)(snapshot, identity, salt, jnp.uint32(steps))
+        """Play the policy, on a random stream that `salt` picks and training never uses."""
+        return self.traced_assess(play)(snapshot, identity, salt, jnp.uint32(steps))
 
-    def _trace_assess(self, repeats: int) -> Traced:
+    def _trace_assess(self, play: Play) -> Traced:
         def assess(snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array) -> Tally:
             key = noise.fold_in(_stream(identity, _EVALUATE), *salt)
-            agent = agent_of(self.spec, self.policy(snapshot, identity.numbers))
-            return evaluate(self.spec, agent, key, steps, repeats)
+            return evaluate(self.spec, self.policy(snapshot, identity.numbers), key, steps, play)
 
         return Traced(assess, self.policy_shapes, self.identity_shapes, (_WORD, _WORD), _WORD)
 
@@ -176,16 +196,12 @@ class Trainer:
     def _snapshot_shapes(self) -> Any:
         return jax.eval_shape(self.example_method.snapshot, self.state_shapes)
 
-    @cached_property
-    def _varies(self) -> bool:
-        return jax.eval_shape(self.example_method.steps_used, self.state_shapes) is not None
-
     def _init(self, identity: Identity) -> Any:
         return self.method(identity.numbers).init(self.task, _stream(identity, _INIT))
 
     def _first_run(self, state: Any) -> Run:
         log = Stretch.blank_log(len(self.metric_names))
-        return Run(jnp.uint32(0), jnp.uint32(0), pack(state), log)
+        return Run(jnp.uint32(0), jnp.uint32(0), jnp.uint32(1), pack(state), log)
 
 
 def _stream(identity: Identity, purpose: int) -> Array:

@@ -22,7 +22,7 @@ class Assessor:
         self.programs = Programs(
             structure.trainer,
             layout,
-            structure.entry.evaluation.repeats,
+            structure.entry.play,
             many_runs=structure.many_runs,
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from rlcmp.engine.evaluation import Play
 from rlcmp.engine.layout import Layout
 from rlcmp.engine.trainer import Trainer
 from rlcmp.errors import InputError
@@ -22,13 +23,13 @@ _COPIES = 5
 
 
 class Footprint:
-    """Estimates of one run's memory, when it is evaluated on `repeats` copies of its task."""
+    """Estimates of one run's memory, in training and in evaluation."""
 
-    def __init__(self, trainer: Trainer, repeats: int) -> None:
+    def __init__(self, trainer: Trainer, play: Play) -> None:
         self.held = _COPIES * size_in_bytes(trainer.run_shapes)
         """For as long as its batch lasts."""
         self.working = max(
-            trainer.traced_iterate.working_bytes, trainer.traced_assess(repeats).working_bytes
+            trainer.traced_iterate.working_bytes, trainer.traced_assess(play).working_bytes
         )
         """On top of that, while a device works on it."""
         self.peak = self.held + self.working
@@ -45,7 +46,7 @@ def check_fits(run: Footprint) -> None:
         raise InputError(
             f"one run needs about {run.peak / 1e9:,.1f} GB, and the device has "
             f"{available / 1e9:,.1f} GB. Use a smaller model, task or population, "
-            "or fewer workers or evaluation.repeats."
+            "or fewer workers, evaluation.repeats or evaluation.episodes."
         )
 
 

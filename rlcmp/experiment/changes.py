@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rlcmp.config import catalog
 from rlcmp.config.parsing import Config
-from rlcmp.config.settings import Settings
+from rlcmp.config.settings import Evaluation, Settings
 from rlcmp.options.declaration import options_of
 from rlcmp.options.references import is_reference
 from rlcmp.options.resolution import resolve_options
@@ -64,7 +64,8 @@ def _differences(
 ) -> Iterator[str]:
     for key in {**old, **new}:
         if key == "evaluation":
-            yield from _differences(f"{path}{key}.", old[key], new[key])
+            stored = asdict(Evaluation()) | old[key]
+            yield from _differences(f"{path}{key}.", stored, new[key])
         elif key not in ignored and old.get(key) != new.get(key):
             yield _line(path + key, old.get(key), new.get(key))
 

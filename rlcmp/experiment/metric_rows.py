@@ -28,7 +28,8 @@ def mean_metrics(trainer: Trainer, log: Stretch) -> Arrays:
             # A stretch in which no episode ends has no score.
             clock = np.where(clock > 0, clock, np.nan)
             found["training_score"] = trainer.task.score(found["training_reward"], clock)
-    steps = np.asarray(log.last_tick, np.int64) * trainer.tick
+    ticks = np.asarray(log.last_tick, np.int64)
+    steps = np.where(ticks > 0, trainer.steps_after(ticks), 0)
     return {_STEP: steps} | {f"-{name}": np.asarray(x, np.float32) for name, x in found.items()}
 
 

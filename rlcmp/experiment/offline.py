@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from rlcmp.config.parsing import Config, parse_config
+from rlcmp.config.parsing import Config, check_has_episodes, is_episodic, parse_config
 from rlcmp.config.settings import Evaluation
 from rlcmp.config.source import Overrides, parse_overrides, read_source
 from rlcmp.engine.bound_policy import bound_to
@@ -25,7 +25,7 @@ from rlcmp.experiment.fingerprints import Blame, place_of
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.provenance import changes_since
-from rlcmp.experiment.rows import runs_table
+from rlcmp.experiment.rows import recorded_options, runs_table
 from rlcmp.options.references import not_in_this_process
 from rlcmp.options.resolution import check_options
 from rlcmp.store.batch import Batch, Scores, read_batch
@@ -42,19 +42,22 @@ def remember_config(folder: Path, config: Config) -> None:
 
 
 class StoredExperiment:
-    """The finished experiment in `folder`, with `overrides` of its evaluation settings."""
+    """The finished experiment in `folder`, with its `runs`, and `overrides` of [evaluation]."""
 
-    def __init__(self, folder: Path, manifest: Manifest, overrides: Overrides = ()) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, runs: pd.DataFrame, overrides: Overrides = ()
+    ) -> None:
         self.folder, self.manifest = folder, manifest
         config = _config_of(folder, manifest)
         for path, value in parse_overrides(overrides):
             labels, setting = _evaluation_change(path, value, list(config.tasks))
-            for label in labels:
-                evaluation = dataclasses.replace(config.tasks[label].evaluation, **setting)
-                config.tasks[label] = dataclasses.replace(
-                    config.tasks[label], evaluation=evaluation
-                )
-        self.plan = Plan(config)
+            entries = {label: config.tasks[label] for label in labels}
+            tasks = [entry.task for entry in entries.values()]
+            check_has_episodes("--set evaluation.", setting.get("episodes"), tasks)
+            for label, entry in entries.items():
+                evaluation = entry.evaluation.changed(setting, is_episodic=is_episodic(entry.task))
+                config.tasks[label] = dataclasses.replace(entry, evaluation=evaluation)
+        self.plan = Plan(config, recorded=recorded_options(config, runs))
         for change in changes_since(self.batches, manifest, self.plan):
             if change.blame is Blame.USER:
                 raise InputError(f"{change}. Put back the version that {folder} was trained with.")
@@ -188,7 +191,7 @@ def _evaluation_change(
         labels, parts = [match_name(path[1], labels, "task label")], parts[2:]
     if len(parts) != 2 or parts[0] != "evaluation" or parts[1] == "every":
         raise InputError(
-            f"{where}: training is over, so only evaluation.steps, evaluation.repeats and "
-            "evaluation.seed can change."
+            f"{where}: training is over, so only the steps, repeats, episodes, actions and "
+            "seed of [evaluation] can change."
         )
     return labels, check_options(Evaluation, {parts[1]: value}, "--set evaluation.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 from rlcmp.config.limits import MAX_ROWS, MAX_RUNS, check_comparisons
 from rlcmp.config.parsing import Config, TaskEntry
 from rlcmp.custom.conformance import check_method
+from rlcmp.engine.budget import Budget
 from rlcmp.engine.trainer import MAX_TICKS, Identity, Trainer
 from rlcmp.errors import InputError, located
 from rlcmp.experiment.capacity import Footprint, check_fits
@@ -22,6 +24,8 @@ from rlcmp.options.toml_text import toml_key
 from rlcmp.store.records import RunName
 from rlcmp.system.blame import blaming
 
+TrialOptions = dict[tuple[str, str, int, int], dict[str, Any]]
+"""By task, method, seed and trial."""
 _MANY_RUNS = 24
 
 
@@ -31,6 +35,7 @@ class Structure:
 
     entry: TaskEntry
     trainer: Trainer
+    budget: Budget
     footprint: Footprint
     many_runs: bool
     """Told from each method alone, so that adding another changes no result even by rounding."""
@@ -38,21 +43,30 @@ class Structure:
     @cached_property
     def evaluation_ticks(self) -> list[int]:
         """When the runs are evaluated. The last is the end of training."""
-        steps, cost, tick = self.entry.steps, self.trainer.cost, self.trainer.tick
-        every = max(self.entry.evaluation.every or steps, cost)
-        return sorted({at // tick for at in (*range(every, steps, every), steps)})
+        steps = self.entry.steps
+        every = _at_least_an_iteration(
+            self.entry.evaluation.every or steps, self.trainer, self.budget
+        )
+        ticks = map(self.trainer.ticks_within, (*range(every, steps, every), steps))
+        return sorted({tick for tick in ticks if tick > 0})
 
 
 class Plan:
-    """Making one checks that each method suits its tasks, and that the whole is within limits."""
+    """Making one checks that each method suits its tasks, and that the whole is within limits.
 
-    def __init__(self, config: Config) -> None:
+    Args:
+        recorded: what trials that have been run had for the options that the config leaves open.
+    """
+
+    def __init__(self, config: Config, recorded: TrialOptions | None = None) -> None:
         self.config, settings = config, config.settings
         self.trials = {
             label: trial_count(entry.cls, entry.options, settings.trials)
             for label, entry in config.methods.items()
         }
-        self._options: dict[tuple[str, str, int, int], dict[str, Any]] = {}
+        self._budgets = {label: Budget(x.task, x.steps) for label, x in config.tasks.items()}
+        self._recorded = recorded or {}
+        self._options: TrialOptions = {}
         self._structures: dict[Any, Structure] = {}
         self._check_size()
 
@@ -85,7 +99,10 @@ class Plan:
         if key not in self._options:
             entry, names = self.config.methods[run.method], (self.config.settings.seed, *key[:3])
             trials = max(self.trials[run.method], 1)
-            self._options[key] = trial_options(entry.cls, entry.options, names, run.trial, trials)
+            options = entry.options | self._recorded.get(key, {})
+            self._options[key] = trial_options(
+                entry.cls, options, names, run.trial, trials, self._budgets[run.task]
+            )
         return self._options[key]
 
     def numbers(self, run: RunName) -> dict[str, float]:
@@ -121,7 +138,7 @@ class Plan:
         return self.run_count(method) >= _MANY_RUNS
 
     def _new_structure(self, run: RunName, cls: type, options: Mapping[str, Any]) -> Structure:
-        entry = self.config.tasks[run.task]
+        entry, budget = self.config.tasks[run.task], self._budgets[run.task]
 
         def build(numbers: Mapping[str, Any]) -> Any:
             return construct(cls, {**options, **numbers}, self.config.folder)
@@ -131,9 +148,12 @@ class Plan:
             trainer = Trainer(entry.task, build, self.numbers(run))
         if is_custom:
             check_method(trainer)
-        if entry.steps < trainer.cost:
+        setup = trainer.setup_cost
+        if (
+            least := setup + _at_least_an_iteration(entry.steps - setup, trainer, budget)
+        ) > entry.steps:
             raise InputError(
-                f"steps is {entry.steps:,}, and one update or generation takes {trainer.cost:,}. "
+                f"steps is {entry.steps:,}, and one update or generation takes {least:,}. "
                 "Raise steps."
             )
         if entry.steps // trainer.tick > MAX_TICKS:
@@ -141,8 +161,8 @@ class Plan:
                 f"steps is {entry.steps:,}, and the limit for these options is "
                 f"{MAX_TICKS * trainer.tick:,}. Lower steps."
             )
-        check_fits(footprint := Footprint(trainer, entry.evaluation.repeats))
-        return Structure(entry, trainer, footprint, self._has_many_runs(run.method))
+        check_fits(footprint := Footprint(trainer, entry.play))
+        return Structure(entry, trainer, budget, footprint, self._has_many_runs(run.method))
 
     def _check_size(self) -> None:
         runs = rows = 0
@@ -161,6 +181,13 @@ class Plan:
             )
         methods = Counter(task for task, _ in self.config.pairs())
         check_comparisons(methods.values(), self.config.settings.seeds)
+
+
+def _at_least_an_iteration(steps: int, trainer: Trainer, budget: Budget) -> int:
+    """`steps`, or what an iteration takes if that is more. A horizon may be a mere safety cap."""
+    if steps >= trainer.cost or not trainer.varies or trainer.task.horizon is None:
+        return max(steps, trainer.cost)
+    return max(steps, math.ceil(trainer.cost * budget.episode_length / trainer.task.horizon))
 
 
 def _structural(value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""Put the scores of all batches into the table that becomes `runs.csv`."""
+"""Put the scores of all batches into the table that becomes `runs.csv`, and read options back."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rlcmp.config.columns import RUN_COLUMNS
-from rlcmp.experiment.plan import Plan
+from rlcmp.config.parsing import Config
+from rlcmp.experiment.plan import Plan, TrialOptions
+from rlcmp.options.declaration import Option, options_of
 from rlcmp.options.toml_text import plain_text
 from rlcmp.store.batch import Scores
 from rlcmp.store.records import RunName
@@ -24,6 +27,19 @@ def runs_table(
     table = table.drop_duplicates(fixed[:6], keep="last")
     options = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
     return table[[*fixed, *sorted(options)]].reset_index(drop=True)
+
+
+def recorded_options(config: Config, runs: pd.DataFrame) -> TrialOptions:
+    """From `runs_table`, the defaults that each trial settled. Today's rules may give others."""
+    keys, recorded = ["task", "method", "seed", "trial"], {}
+    for label, rows in runs.drop_duplicates(keys).groupby("method"):
+        entry = config.methods[str(label)]
+        declared = options_of(entry.cls) if entry.is_built_in else {}
+        names = [name for name in declared if name not in entry.options]
+        for row in rows.reindex(columns=[*keys, *names]).itertuples(index=False):
+            cells = zip(names, row[len(keys) :], strict=True)
+            recorded[row[: len(keys)]] = {name: _value(declared[name], x) for name, x in cells}
+    return recorded
 
 
 def in_order(plan: Plan, table: pd.DataFrame) -> pd.DataFrame:
@@ -49,6 +65,12 @@ def _rows(plan: Plan, runs: Sequence[RunName], evaluations: Sequence[Scores]) ->
     return table.assign(
         **{k: np.concatenate([getattr(x, k) for x in evaluations]) for k in measured}
     )
+
+
+def _value(declared: Option, cell: Any) -> Any:
+    if pd.isna(cell):
+        return None
+    return declared.check(json.loads(cell) if str(cell).startswith("[") else cell)
 
 
 def _cell(value: Any) -> Any:

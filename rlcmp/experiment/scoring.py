@@ -7,12 +7,10 @@ import jax
 import numpy as np
 
 from rlcmp.config.settings import Evaluation
-from rlcmp.cpu.kernel import compile_program
-from rlcmp.cpu.traced import Traced
 from rlcmp.custom.conformance import check_before_use, check_policy
-from rlcmp.engine.evaluation import Tally, evaluate, play_steps
+from rlcmp.engine.evaluation import Play, Tally, evaluate, play_once, play_steps
 from rlcmp.engine.faults import raise_worst
-from rlcmp.engine.policy import Policy, agent_of, random_agent
+from rlcmp.engine.policy import Policy, random_agent
 from rlcmp.errors import InputError
 from rlcmp.options.resolution import check_options
 from rlcmp.tasks.base import Task
@@ -40,8 +38,8 @@ def score(
         )
     check_before_use(task)
     check_policy(spec := TaskSpec.of(task), policy)
-    agent = agent_of(spec, policy)
-    return _play(spec, size.seed, lambda key: evaluate(spec, agent, key, size.steps, size.repeats))
+    play = Play(size.repeats)
+    return _play(spec, size.seed, lambda key: evaluate(spec, policy, key, size.steps, play))
 
 
 def chance_score(task: TaskSpec, size: Evaluation) -> float:
@@ -75,9 +73,4 @@ def scores_of(task: TaskSpec, tally: Tally) -> np.ndarray:
 
 
 def _play(task: TaskSpec, seed: int, play: Callable[[jax.Array], Tally]) -> float:
-    key = jax.random.key(np.uint32(seed), impl="threefry2x32")
-    traced = Traced(play, key)
-    program = compile_program(
-        lambda mark: jax.jit(mark(traced.__call__)), (key,), jax.default_backend()
-    )
-    return float(scores_of(task, jax.device_get(program.result()(key))))
+    return float(scores_of(task, play_once(play, seed)))

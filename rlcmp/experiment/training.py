@@ -120,7 +120,7 @@ class BatchTraining:
         raise_worst(self._structure.trainer.spec, faults, diverged)
         scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
         ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
-        steps = [spent * self._structure.trainer.tick for spent in ticks.tolist()]
+        steps = [self._structure.trainer.steps_after(spent) for spent in ticks.tolist()]
         self._batch.scores.append(Scores(self._tick, steps, *scored))
         if self._keep == "all" or (self._keep == "last" and self._tick == self._total):
             self._unsaved[self._tick] = self._layout.gather(list(snapshots), self._count)

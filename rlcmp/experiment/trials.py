@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from rlcmp.options.declaration import Depends, options_of
+from rlcmp.engine.budget import Budget
+from rlcmp.options.declaration import Auto, Depends, options_of
 from rlcmp.options.search import Search
 
 
@@ -29,7 +30,12 @@ def trial_count(cls: type, options: Mapping[str, Any], trials: int) -> int:
 
 
 def trial_options(
-    cls: type, options: Mapping[str, Any], names: tuple[Any, ...], trial: int, trials: int
+    cls: type,
+    options: Mapping[str, Any],
+    names: tuple[Any, ...],
+    trial: int,
+    trials: int,
+    budget: Budget,
 ) -> dict[str, Any]:
     """The value of each option that has an effect in one trial, of the seed that `names` names."""
     size = _grid_size(options)
@@ -45,6 +51,8 @@ def trial_options(
             value = value.sample((digest(*names, trial, name) >> 11) / 2**53)
         if not declared.when or declared.applies(values):
             values[name] = value
+    settled = {name: x for name, x in values.items() if not isinstance(x, Auto)}
+    values |= {name: x.rule(budget, settled) for name, x in values.items() if name not in settled}
     return {name: x for name, x in options.items() if name not in options_of(cls)} | values
 
 

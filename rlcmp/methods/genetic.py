@@ -18,7 +18,13 @@ from rlcmp.methods.parts.finalists import (
     keep_best,
     race,
 )
-from rlcmp.methods.parts.fitness import Fitness, Ledger, PolicySpace, fitness_metrics
+from rlcmp.methods.parts.fitness import (
+    Fitness,
+    Ledger,
+    PolicySpace,
+    fitness_metrics,
+    small_architecture,
+)
 from rlcmp.models.architecture import Architecture
 from rlcmp.numerics import noise
 from rlcmp.options.declaration import option, part
@@ -61,7 +67,9 @@ def mutate(genomes: Array, rate: float, key: Array) -> Array:
 class PopulationSearch(Method):
     """Scores a generation, notes its best, and makes the next."""
 
-    architecture: Architecture = part(Architecture)
+    version = 2
+
+    architecture: Architecture = small_architecture()
     fitness: Fitness = part(Fitness)
     result: Literal["best", "last"] = option(
         "best", "The best policy of the whole search, or the fittest of the last generation."
@@ -72,11 +80,14 @@ class PopulationSearch(Method):
         finalists = NOISY_FINALISTS if self._races(task) else 0
         return (self.fitness.population + finalists) * self.fitness.steps_for_each(task)
 
+    def steps_in_init(self, task: Task) -> int:
+        return self.fitness.steps_to_start(PolicySpace(task, self.architecture))
+
     def init(self, task: Task, key: Array) -> SearchState:
         space = PolicySpace(task, self.architecture)
         genomes = random_genomes(key, (self.fitness.population, space.genes))
         finalists = first_finalists(genomes, exact=not self._races(task))
-        ledger = space.init(noise.fold_in(key, 0, 1))[1]
+        ledger = self.fitness.start(space, noise.fold_in(key, 0, 1))[1]
         return SearchState(genomes, finalists, ledger, space.snapshot(finalists.champion, ledger))
 
     def iterate(self, task: Task, state: SearchState, key: Array, clock: Clock) -> Logged:
@@ -119,7 +130,7 @@ class Genetic(PopulationSearch):
         uniform(0.0, 1.0), "Chance that a child has two parents.", at_least=0, at_most=1
     )
     mutation: float = option(
-        log_uniform(1e-3, 0.3), "Chance that a gene is drawn anew.", at_least=0, at_most=1
+        log_uniform(5e-3, 0.5), "Chance that a gene is drawn anew.", at_least=0, at_most=1
     )
 
     def next_generation(self, genomes: Array, fitness: Array, key: Array) -> Array:

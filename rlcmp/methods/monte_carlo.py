@@ -19,15 +19,17 @@ from rlcmp.engine.method import Metrics
 from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
 from rlcmp.errors import InputError
+from rlcmp.methods.parts.criteria import TYPICAL_VALUE
 from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
 from rlcmp.methods.parts.losses import squared_error
-from rlcmp.methods.parts.optimizers import gradient_norm, rmsprop
-from rlcmp.methods.parts.tabular import average_into_table
+from rlcmp.methods.parts.optimizers import adam, gradient_norm
+from rlcmp.methods.parts.tabular import TIE_BREAKER, average_into_table
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import ActionValues
 from rlcmp.models.network import Network
 from rlcmp.numerics.noise import fold_in
-from rlcmp.options.declaration import AllBut, option, part
+from rlcmp.numerics.scale import RunningScale
+from rlcmp.options.declaration import AllBut, Depends, option, part
 from rlcmp.options.search import log_uniform
 from rlcmp.tasks.spec import Observation
 
@@ -46,6 +48,8 @@ class MonteCarloState(NamedTuple):
     params: Any
     opt_state: Any
     """For a table, the count of visits to each cell."""
+    return_scale: RunningScale | None
+    """A network learns returns divided by it."""
     final_epsilons: Array
     last_rollout: tuple[Observation, Array, PartialReturns]
     """Its observations, actions and returns."""
@@ -69,12 +73,14 @@ def partial_returns(rewards: Array, discounts: Array, ended: Array) -> PartialRe
 class MonteCarlo(Learner):
     """Every-visit Monte Carlo: a table averages whole returns, and a network regresses on them."""
 
-    architecture: Architecture = part(Architecture)
+    version = 2
+
+    architecture: Architecture = part(Architecture, layer_norm=True, initial_value=TIE_BREAKER)
     exploration: EpsilonGreedy = part(EpsilonGreedy)
     gamma: float = option(1.0, "Discount for one unit of time.", at_least=0, at_most=1)
     learning_rate: float = option(
-        log_uniform(1e-3, 1.0),
-        "Step size of RMSProp, lowered linearly to 0 over the budget.",
+        Depends("model", {"linear": log_uniform(3e-3, 1.0)}, log_uniform(3e-4, 1e-2)),
+        "Step size of Adam, lowered linearly to 0 over the budget.",
         when={"model": AllBut(["table"])},
         at_least=0,
     )
@@ -89,12 +95,13 @@ class MonteCarlo(Learner):
         return self.architecture.network(ActionValues(self.task))
 
     def init(self, key: Array, first: Observation) -> MonteCarloState:
-        params = self.network.init(fold_in(key, 0))
+        params = self.network.observing(self.network.init(fold_in(key, 0)), first)
         counts = jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.uint32), params)
         zeros = jnp.zeros((self.rollout, self.workers), jnp.float32)
         return MonteCarloState(
             params=params,
-            opt_state=counts if self.network.is_table else rmsprop(0.0).init(params),
+            opt_state=counts if self.network.is_table else adam(0.0).init(params),
+            return_scale=None if self.network.is_table else RunningScale.zeros(),
             final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
             last_rollout=(  # None of its steps is unfinished, so none is learned from.
                 jax.tree.map(lambda x: jnp.broadcast_to(x, (self.rollout, *x.shape)), first),
@@ -119,25 +126,32 @@ class MonteCarlo(Learner):
         observations, actions = jax.tree.map(lambda *x: jnp.concatenate(x), old_steps, new_steps)
         returns = jnp.concatenate([old.so_far + old.discount * new.so_far[0], new.so_far])
         complete = jnp.concatenate([old.unfinished, ~new.unfinished])
+        state = state._replace(last_rollout=(transitions.observation, transitions.action, new))
+        if not self.network.is_table:
+            return self._regress(state, observations, actions, returns, complete)
+        params, counts = average_into_table(
+            self.task, state.params, state.opt_state, observations, actions, returns, complete
+        )
+        return state._replace(params=params, opt_state=counts), {}
+
+    def _regress(
+        self, state: Any, observations: Observation, actions: Array, returns: Array, complete: Array
+    ) -> tuple[MonteCarloState, Metrics]:
+        scale = state.return_scale.plus(jnp.where(complete, returns, 0))
+        targets = returns * (TYPICAL_VALUE / scale.value)
 
         def mean_loss(params: Any) -> Array:
             value = vmap(lambda seen, action: self.network(params, seen)[action], leading_axes=2)
-            values = jnp.where(complete, value(observations, actions), returns)
+            values = jnp.where(complete, value(observations, actions), targets)
             # Half of the samples are complete, on average.
-            return 2 * squared_error(values, returns).mean()
+            return 2 * squared_error(values, targets).mean()
 
-        if self.network.is_table:
-            metrics = {}
-            params, opt_state = average_into_table(
-                self.task, state.params, state.opt_state, observations, actions, returns, complete
-            )
-        else:
-            loss, gradient = jax.value_and_grad(mean_loss, allow_int=True)(state.params)
-            metrics = {"loss": loss, "gradient_norm": gradient_norm(gradient)}
-            optimizer = rmsprop(self.learning_rate * (1 - self.clock.progress))
-            params, opt_state = optimizer.step(state.params, state.opt_state, gradient)
-        last_rollout = transitions.observation, transitions.action, new
-        return MonteCarloState(params, opt_state, state.final_epsilons, last_rollout), metrics
+        loss, gradient = jax.value_and_grad(mean_loss, allow_int=True)(state.params)
+        optimizer = adam(self.learning_rate * (1 - self.clock.progress))
+        params, opt_state = optimizer.step(state.params, state.opt_state, gradient)
+        params = self.network.observing(params, state.last_rollout[0])
+        state = state._replace(params=params, opt_state=opt_state, return_scale=scale)
+        return state, {"loss": loss, "gradient_norm": gradient_norm(gradient)}
 
     def policy(self, snapshot: Any) -> Policy:
         return self.network.greedy_policy(snapshot)

@@ -15,26 +15,31 @@ from jax import Array
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.methods.parts.criteria import Criterion, Gain, lambda_returns, td_targets
-from rlcmp.methods.parts.losses import clipped_objective, squared_error, standardised
+from rlcmp.methods.parts.criteria import Criterion, CriterionState, lambda_returns, td_targets
+from rlcmp.methods.parts.losses import clipped_objective, squared_error
 from rlcmp.methods.parts.minibatches import Minibatches
 from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam, gradient_norm
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import StateValue, StochasticPolicy
 from rlcmp.models.network import ActorCritic
 from rlcmp.numerics.noise import fold_in
-from rlcmp.options.declaration import option, part
-from rlcmp.options.search import log_uniform, one_minus_log_uniform
-from rlcmp.tasks.spec import Observation
+from rlcmp.numerics.scale import RunningScale
+from rlcmp.options.declaration import Auto, option, part
+from rlcmp.options.search import log_uniform
+from rlcmp.tasks.spaces import Box
+from rlcmp.tasks.spec import Decision, Observation
+
+_EARLY = 0.25
 
 
 class PpoState(NamedTuple):
     params: Any
     """`.actor` and `.critic`"""
     opt_state: Any
-    gain: Gain
+    criterion: CriterionState
+    advantage_scale: RunningScale
 
 
 class Sample(NamedTuple):
@@ -53,17 +58,33 @@ class Sample(NamedTuple):
 class Ppo(Learner):
     """PPO, with an actor and a critic of one shape. Greedy means the likeliest action."""
 
+    version = 2
+
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture, model="mlp", activation="tanh")
-    objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
+    architecture: Architecture = part(Architecture, activation="tanh")
+    objective: Criterion = part(Criterion)
     step_size: LearningRate = part(LearningRate)
     workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
     rollout: int = option(32, "Steps of each worker in one batch.", at_least=1, at_most=2**20)
     batching: Minibatches = part(Minibatches)
-    lambda_: float = option(0.9, "How far returns look past one step.", at_least=0, at_most=1)
-    max_gradient_norm: float = option(0.5, "Longer gradients are scaled down to this.", above=0)
+    lambda_: float = option(0.95, "How far returns look past one step.", at_least=0, at_most=1)
+    max_gradient_norm: float | None = option(
+        None, "Longer gradients are cut to this, rare large costs too.", above=0
+    )
     clip: float = option(0.2, "How far the ratio of new to old probability may help.", above=0)
-    entropy: float = option(log_uniform(1e-3, 0.1), "Weight of the entropy bonus.", at_least=0)
+    entropy: float = option(
+        log_uniform(3e-3, 0.2),
+        "Weight of the entropy bonus. With anneal it fades to 0.",
+        at_least=0,
+    )
+    early_entropy: float = option(
+        Auto(
+            lambda budget, _: 0.0 if isinstance(budget.task.actions, Box) else 5.0,
+            "5, or 0 on a Box",
+        ),
+        "A further weight, which is gone after a quarter of the budget.",
+        at_least=0,
+    )
 
     @cached_property
     def network(self) -> ActorCritic:
@@ -74,13 +95,21 @@ class Ppo(Learner):
         )
 
     def init(self, key: Array, first: Observation) -> PpoState:
-        params = self.network.init(fold_in(key, 0))
-        return PpoState(params, self.optimizer().init(params), self.objective.initial_gain(first))
+        params = self.network.observing(self.network.init(fold_in(key, 0)), first)
+        return PpoState(
+            params, self.optimizer().init(params), self.objective.init(first), RunningScale.zeros()
+        )
 
     def act(self, state: PpoState, observation: Observation, key: Array) -> Decision:
         (distribution, _), memory = self.network.step(state.params, observation)
         action = distribution.sample(key)
         return Decision(action, memory, extras={"log_prob": distribution.log_prob(action)})
+
+    def entropy_weight(self) -> Array:
+        """High at first, or small sure rewards would fix the policy before it met a large one."""
+        progress = self.clock.progress
+        early = self.early_entropy * jnp.maximum(1 - progress / _EARLY, 0) ** 2
+        return early + self.entropy * ((1 - progress) ** 2 if self.step_size.anneal else 1)
 
     def policy_loss(self, ratio: Array, advantage: Array) -> Array:
         """For one step. `ratio` is the action's probability now, over that when it was taken."""
@@ -95,7 +124,7 @@ class Ppo(Learner):
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         metrics["approx_kl"] = ratio - 1 - log_ratio
         # The value loss needs no coefficient, since the two networks share nothing.
-        return policy_loss + value_loss - self.entropy * entropy, metrics
+        return policy_loss + value_loss - self.entropy_weight() * entropy, metrics
 
     def learn(
         self, state: PpoState, transitions: Transition, key: Array
@@ -107,28 +136,36 @@ class Ppo(Learner):
         bootstrap_values = vmap(state_value, leading_axes=2)(transitions.next_observation)
         # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
         # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
-        gain = self.objective.refresh_gain(state.gain, state_value)
-        terms = self.objective.terms(self.task, transitions, gain)
+        criterion, terms = self.objective.terms(
+            self.task, state.criterion, transitions, state_value
+        )
         returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
+
+        advantages = returns - values  # This is GAE(lambda).
+        advantages -= advantages.mean()
+        # Scaled by its own spread, a batch with a disaster would weigh no more than one without.
+        state = state._replace(advantage_scale=state.advantage_scale.plus(advantages))
 
         samples = Sample(
             observation=transitions.observation,
             action=transitions.action,
             ended=transitions.ended,
             log_prob=transitions.extras["log_prob"],
-            advantage=returns - values,  # This is GAE(lambda).
+            advantage=advantages / state.advantage_scale.value,
             value_target=returns,
         )
         learned, metrics = self.batching.fit(
             self.update, state, samples, key, whole_workers=self.network.is_recurrent
         )
-        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
-        metrics |= {"value": values, **self.objective.metrics(gain)}
-        return learned._replace(gain=gain), metrics
+        td_errors = td_targets(terms, bootstrap_values) - values
+        learned = learned._replace(
+            params=self.network.observing(learned.params, transitions.observation),
+            criterion=self.objective.update_gain(self.task, criterion, terms, td_errors),
+        )
+        return learned, metrics | self.objective.metrics(learned.criterion, values)
 
     def update(self, state: PpoState, minibatch: Sample) -> tuple[PpoState, Metrics]:
         """One step, on arrays [1, samples, ...] or, if recurrent, [rollout, some workers, ...]."""
-        minibatch = minibatch._replace(advantage=standardised(minibatch.advantage))
 
         def mean_loss(params: Any) -> tuple[Array, Metrics]:
             distributions, values = self.network.unroll(
@@ -143,7 +180,7 @@ class Ppo(Learner):
         return state._replace(params=params, opt_state=opt_state), metrics
 
     def optimizer(self) -> Optimizer:
-        """Each network is clipped alone, or large rewards would let the critic drown the actor."""
+        """Each network is clipped alone, or the critic's gradient would drown the actor's."""
         each = adam(self.step_size.now(self.clock), self.max_gradient_norm)
         return each.separately_for_actor_and_critic()
 

@@ -14,9 +14,9 @@ from jax import Array
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.methods.parts.criteria import Criterion, Gain, lambda_returns, td_targets
+from rlcmp.methods.parts.criteria import Criterion, CriterionState, lambda_returns, td_targets
 from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
 from rlcmp.methods.parts.losses import squared_error
 from rlcmp.methods.parts.minibatches import Minibatches
@@ -27,13 +27,13 @@ from rlcmp.models.network import Network
 from rlcmp.numerics.noise import fold_in
 from rlcmp.options.declaration import option, part
 from rlcmp.options.search import one_minus_log_uniform
-from rlcmp.tasks.spec import Observation
+from rlcmp.tasks.spec import Decision, Observation
 
 
 class PqnState(NamedTuple):
     params: Any
     opt_state: Any
-    gain: Gain
+    criterion: CriterionState
     final_epsilons: Array
 
 
@@ -41,30 +41,39 @@ class PqnState(NamedTuple):
 class Pqn(Learner):
     """PQN: Q(lambda) with layer normalisation, and with no replay buffer or target network."""
 
+    version = 2
+
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture, model="mlp")
-    objective: Criterion = part(Criterion, gamma=one_minus_log_uniform(2e-3, 0.1))
+    architecture: Architecture = part(Architecture, layer_norm=True)
+    objective: Criterion = part(Criterion)
     step_size: LearningRate = part(LearningRate)
     workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
     rollout: int = option(32, "Steps of each worker in one batch.", at_least=1, at_most=2**20)
     batching: Minibatches = part(Minibatches)
-    lambda_: float = option(0.9, "How far returns look past one step.", at_least=0, at_most=1)
-    max_gradient_norm: float = option(0.5, "Longer gradients are scaled down to this.", above=0)
+    lambda_: float = option(
+        one_minus_log_uniform(0.01, 0.3),
+        "How far returns look past one step.",
+        at_least=0,
+        at_most=1,
+    )
+    max_gradient_norm: float | None = option(
+        None, "Longer gradients are cut to this, rare large costs too.", above=0
+    )
     exploration: EpsilonGreedy = part(
-        EpsilonGreedy, epsilon=0.05, epsilon_start=1.0, epsilon_fraction=0.3
+        EpsilonGreedy, epsilon=0.05, epsilon_start=1.0, epsilon_fraction=0.7
     )
 
     @cached_property
     def network(self) -> Network:
         """`network(params, observation)` is Q(s, ·), with -inf for illegal actions."""
-        return self.architecture.network(ActionValues(self.task), layer_norm=True)
+        return self.architecture.network(ActionValues(self.task))
 
     def init(self, key: Array, first: Observation) -> PqnState:
-        params = self.network.init(fold_in(key, 0))
+        params = self.network.observing(self.network.init(fold_in(key, 0)), first)
         return PqnState(
             params=params,
             opt_state=self.optimizer().init(params),
-            gain=self.objective.initial_gain(first),
+            criterion=self.objective.init(first),
             final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
         )
 
@@ -88,17 +97,19 @@ class Pqn(Learner):
         bootstrap_values = vmap(best_value, leading_axes=2)(transitions.next_observation)
         # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
         # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
-        gain = self.objective.refresh_gain(state.gain, best_value)
-        terms = self.objective.terms(self.task, transitions, gain)
+        criterion, terms = self.objective.terms(self.task, state.criterion, transitions, best_value)
         returns = lambda_returns(terms, bootstrap_values, transitions.ended, self.lambda_)
 
         samples = transitions.observation, transitions.action, transitions.ended, returns
         learned, metrics = self.batching.fit(
             self.update, state, samples, key, whole_workers=self.network.is_recurrent
         )
-        gain = self.objective.update_gain(gain, terms, td_targets(terms, bootstrap_values) - values)
-        metrics |= {"value": values, **self.objective.metrics(gain)}
-        return learned._replace(gain=gain), metrics
+        td_errors = td_targets(terms, bootstrap_values) - values
+        learned = learned._replace(
+            params=self.network.observing(learned.params, transitions.observation),
+            criterion=self.objective.update_gain(self.task, criterion, terms, td_errors),
+        )
+        return learned, metrics | self.objective.metrics(learned.criterion, values)
 
     def update(self, state: PqnState, minibatch: Any) -> tuple[PqnState, Metrics]:
         observations, actions, ended, returns = minibatch

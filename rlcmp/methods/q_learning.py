@@ -15,27 +15,28 @@ from jax import Array
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import Decision, Policy
+from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.methods.parts.criteria import Criterion, Gain, td_targets
+from rlcmp.methods.parts.criteria import Criterion, CriterionState, td_targets
 from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
 from rlcmp.methods.parts.losses import squared_error
 from rlcmp.methods.parts.optimizers import (
     LearningRate,
     Optimizer,
+    adam,
     by_worker,
     gradient_norm,
     rmsprop,
 )
-from rlcmp.methods.parts.tabular import check_table_batch, update_table
+from rlcmp.methods.parts.tabular import TIE_BREAKER, check_table_batch, update_table
 from rlcmp.methods.parts.traces import Traces
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import ActionValues
 from rlcmp.models.network import Network
 from rlcmp.numerics.noise import fold_in
-from rlcmp.options.declaration import Depends, option, part
-from rlcmp.options.search import log_uniform
-from rlcmp.tasks.spec import Observation
+from rlcmp.options.declaration import AllBut, Auto, Depends, option, part
+from rlcmp.options.search import log_uniform, one_minus_log_uniform
+from rlcmp.tasks.spec import Decision, Observation
 
 
 class QState(NamedTuple):
@@ -43,7 +44,7 @@ class QState(NamedTuple):
     target_params: Any
     """An older copy, to bootstrap on. With no target network: `params` in `learn`, else None."""
     opt_state: Any
-    gain: Gain
+    criterion: CriterionState
     final_epsilons: Array
     traces: Traces | None
 
@@ -52,14 +53,22 @@ class QState(NamedTuple):
 class QLearning(Learner):
     """Q-learning: learns the values of the greedy policy, whatever the workers do."""
 
+    version = 2
+
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture)
-    objective: Criterion = part(Criterion)
+    architecture: Architecture = part(Architecture, layer_norm=True, initial_value=TIE_BREAKER)
+    objective: Criterion = part(
+        Criterion,
+        gamma=one_minus_log_uniform(2e-3, 0.2),
+        normalise_rewards=Depends("model", {"table": False}, otherwise=True),
+    )
     exploration: EpsilonGreedy = part(EpsilonGreedy)
     step_size: LearningRate = part(
         LearningRate,
         learning_rate=Depends(
-            "model", {"linear": log_uniform(1e-2, 10.0)}, otherwise=log_uniform(1e-3, 1.0)
+            "model",
+            {"table": log_uniform(1e-3, 1.0), "linear": log_uniform(3e-3, 5.0)},
+            otherwise=log_uniform(4e-4, 1e-2),
         ),
     )
     workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)
@@ -68,12 +77,21 @@ class QLearning(Learner):
         "averaged", "Average the workers' updates into one, or apply them in turn."
     )
     target_period: int = option(
-        Depends("model", {"table": 0}, otherwise=40_000),
+        Depends(
+            "model",
+            {"table": 0},
+            otherwise=Auto(lambda budget, _: max(budget.steps // 4000, 1), "steps / 4,000"),
+        ),
         "Steps between copies to the target network. 0: no target network.",
         at_least=0,
     )
     lambda_: float | None = option(
         None, "Decay of accumulating eligibility traces. Unset: no traces.", at_least=0, at_most=1
+    )
+    optimizer_: Literal["adam", "rmsprop"] = option(
+        "adam",
+        "rmsprop: as in Mnih et al. (2016), on clipped gradients.",
+        when={"model": AllBut(["table"])},
     )
 
     @cached_property
@@ -82,12 +100,12 @@ class QLearning(Learner):
         return self.architecture.network(ActionValues(self.task))
 
     def init(self, key: Array, first: Observation) -> QState:
-        params = self.network.init(fold_in(key, 0))
+        params = self.network.observing(self.network.init(fold_in(key, 0)), first)
         return QState(
             params=params,
             target_params=params if self.target_period else None,
             opt_state=None if self.network.is_table else self.optimizer().init(params),
-            gain=self.objective.initial_gain(first),
+            criterion=self.objective.init(first),
             final_epsilons=self.exploration.final_epsilons(fold_in(key, 2), self.workers),
             traces=None if self.lambda_ is None else Traces.zeros(params, self.workers),
         )
@@ -118,7 +136,8 @@ class QLearning(Learner):
 
     def optimizer(self) -> Optimizer:
         """For a network. A table takes plain steps."""
-        return rmsprop(self.step_size.now(self.clock))
+        rule = adam if self.optimizer_ == "adam" else rmsprop
+        return rule(self.step_size.now(self.clock))
 
     def keeps_trace(self, transitions: Transition) -> Array:
         """Watkins's Q(lambda) forgets the past at an action that is not greedy."""
@@ -130,10 +149,12 @@ class QLearning(Learner):
             state = state._replace(target_params=state.params)
         # A target is reward - gain * elapsed + discount * bootstrap value. The gain estimates the
         # reward rate, for the average-reward criteria, and stays 0 under plain discounting.
-        gain = self.objective.refresh_gain(
-            state.gain, lambda observation: self.network(state.target_params, observation).max()
+        criterion, terms = self.objective.terms(
+            self.task,
+            state.criterion,
+            transitions,
+            lambda x: self.network(state.target_params, x).max(),
         )
-        terms = self.objective.terms(self.task, transitions, gain)
         bootstrap_values = vmap(partial(self.bootstrap_value, state), leading_axes=2)(transitions)
         targets = td_targets(terms, bootstrap_values)
 
@@ -144,7 +165,7 @@ class QLearning(Learner):
         # itself, so the chain rule is split here, and finished in `_descend`.
         errors = -jax.grad(lambda values: self.loss(values, targets).sum())(values)
 
-        metrics = {"loss": self.loss(values, targets), "value": values}
+        metrics = {"loss": self.loss(values, targets)}
         if self.lambda_ is not None:
             state = self._follow_traces(state, transitions, errors, self.lambda_ * terms.discount)
         elif self.network.is_table:
@@ -152,9 +173,14 @@ class QLearning(Learner):
         else:
             state, metrics["gradient_norm"] = self._descend(state, transitions, errors)
 
-        gain = self.objective.update_gain(gain, terms, targets - values, in_turn=self._in_turn)
-        state = state._replace(gain=gain, target_params=self._next_target_params(state))
-        return state, metrics | self.objective.metrics(gain)
+        criterion = self.objective.update_gain(
+            self.task, criterion, terms, targets - values, in_turn=self._in_turn
+        )
+        state = state._replace(
+            params=self.network.observing(state.params, transitions.observation, key)
+        )
+        state = state._replace(criterion=criterion, target_params=self._next_target_params(state))
+        return state, metrics | self.objective.metrics(criterion, values)
 
     def _descend(
         self, state: QState, transitions: Transition, errors: Array

@@ -29,7 +29,7 @@ class Architecture:
         None, "A flax module from features to a hidden layer, in place of model's layers."
     )
     model: Literal["table", "linear", "mlp", "cnn", "gru"] | Custom = option(
-        "linear",
+        "mlp",
         "The kind of network. gru is only for pqn, ppo and the searches of policies.",
         when={"torso": (None,)},
     )
@@ -45,6 +45,7 @@ class Architecture:
     activation: Literal["relu", "tanh"] = option(
         "relu", "What follows each hidden layer.", when=_LAYERED
     )
+    layer_norm: bool = option(False, "Normalise each hidden layer.", when=_LAYERED)
     initial_value: float = option(
         1.0, "Cells start uniformly between 0 and this.", when={"model": ("table",)}
     )
@@ -53,17 +54,23 @@ class Architecture:
         "A flax module from the hidden layer to the outputs, in place of a linear layer.",
         when={"model": AllBut(["table"])},
     )
+    normalise_observations: bool = option(
+        True,
+        "Standardise inputs by running statistics. false: scale them by their bounds.",
+        when={"model": AllBut(["table"])},
+    )
 
-    def network(self, head: Head, *, layer_norm: bool = False) -> Network:
+    def network(self, head: Head) -> Network:
         """The network that ends in `head`, such as `ActionValues(task)`."""
         last_layer: Torso | None = None
         if self.head is not None:
             last_layer = UsersModule(self.head.target, "head", head.outputs)
         elif self.torso is None and isinstance(self.model, Custom):
             last_layer = Torso()  # A user's whole model has its own.
-        return Network(self._torso(head, layer_norm), head, last_layer)
+        torso = self._torso(head)
+        return Network(torso, head, last_layer, normalise=self.normalise_observations)
 
-    def _torso(self, head: Head, layer_norm: bool) -> Torso | Table:
+    def _torso(self, head: Head) -> Torso | Table:
         space = head.task.observations
         if self.torso is not None:
             return UsersModule(self.torso.target, "torso", head.outputs)
@@ -74,9 +81,9 @@ class Architecture:
         if self.model == "linear":
             return Torso()
         if self.model == "cnn":
-            cnn = Cnn(self.hidden, self.activation, layer_norm, self.channels)
+            cnn = Cnn(self.hidden, self.activation, self.layer_norm, self.channels)
             cnn.check(space.feature_shapes())
             return cnn
         if self.model == "gru" and not self.hidden:
             raise InputError('hidden is empty, and model "gru" needs the width of its memory.')
-        return (Gru if self.model == "gru" else Mlp)(self.hidden, self.activation, layer_norm)
+        return (Gru if self.model == "gru" else Mlp)(self.hidden, self.activation, self.layer_norm)

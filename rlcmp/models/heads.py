@@ -16,6 +16,9 @@ from rlcmp.tasks.spec import TaskSpec
 
 
 class Head(ABC):
+    initial_gain = 1.0
+    """Multiplies the first weights of the last layer."""
+
     def __init__(self, task: TaskSpec) -> None:
         self.task = task
 
@@ -62,6 +65,9 @@ class ActionValues(Head):
 
 class StochasticPolicy(Head):
     """A `Categorical` or, on a `Box`, a `Gaussian` whose learned width is the same everywhere."""
+
+    initial_gain = 0.01
+    """So that it starts out the same everywhere, and tries all actions."""
 
     def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
         if not self.task.is_continuous:

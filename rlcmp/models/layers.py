@@ -26,10 +26,13 @@ class Dense(nn.Module):
     """A fully connected layer on all elements of its input, whatever their shape."""
 
     width: int
+    gain: float = 1.0
+    """Multiplies the first weights."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", lecun_uniform, (x.size, self.width))
+        shape = x.size, self.width
+        kernel = self.param("kernel", lambda key: self.gain * lecun_uniform(key, shape))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         if kernel.size > _SMALL_LAYER:
             return x.ravel() @ kernel + bias

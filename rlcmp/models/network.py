@@ -1,8 +1,8 @@
 """A torso and a head as one network, and how to run it: on a step, a rollout or as a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,18 +10,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.lanes import vmap
 from rlcmp.errors import InputError
-from rlcmp.models.heads import Head
+from rlcmp.models.heads import Head, StochasticPolicy
 from rlcmp.models.layers import Dense
+from rlcmp.models.normaliser import Normaliser
 from rlcmp.models.table import Table
 from rlcmp.models.torsos import Torso, UsersModule
 from rlcmp.models.variables import filled_in, frozen
 from rlcmp.numerics import noise
-from rlcmp.tasks.spec import Observation
+from rlcmp.tasks.spaces import Discrete, Space
+from rlcmp.tasks.spec import Decision, Observation
 
 # Up to this many cells, every row's best action is found once, and not at each step.
 _SMALL_TABLE = 100_000
+_STATISTICS = "observation_statistics"
 
 
 class _Runnable(ABC):
@@ -67,10 +71,22 @@ class Network(_Runnable):
     Args:
         last_layer: from the torso to the head's outputs. By default it is linear, and a `Torso()`
             passes on what the torso gives.
+        normalise: whether `observing` gathers statistics.
     """
 
-    def __init__(self, torso: Torso | Table, head: Head, last_layer: Torso | None = None) -> None:
+    def __init__(
+        self,
+        torso: Torso | Table,
+        head: Head,
+        last_layer: Torso | None = None,
+        *,
+        normalise: bool = False,
+    ) -> None:
         self.torso, self.head, self.task = torso, head, head.task
+        spaces = jax.tree.leaves(self.task.observations.map(lambda space: space))
+        self.normalises = (
+            normalise and not self.is_table and not all(isinstance(x, Discrete) for x in spaces)
+        )
         self._module = _Module(torso, head, last_layer)
 
     @property
@@ -89,7 +105,35 @@ class Network(_Runnable):
     def init(self, key: Array) -> Any:
         """Fresh parameters, beside any other flax variables, which are never trained."""
         example = Observation(self.task.observations.example(), memory=self.initial_memory)
-        return self._module.init(key, example)
+        return self._module.init(key, self._inputs({}, example.value), example)
+
+    def observing(self, params: Any, observations: Observation, key: Array | None = None) -> Any:
+        """`params` with `observations` [..., *shape] added to the statistics that normalise inputs.
+
+        Call it in `init`, and after each update. Without it, inputs are scaled by their bounds.
+
+        Args:
+            key: take only a random one of `observations` [steps, ...]. That is faster, and enough
+                where updates are many.
+        """
+        if not self.normalises:
+            return params
+        values = observations.value
+        if key is not None:
+            step = noise.below(noise.bits(key)[0], len(jax.tree.leaves(values)[0]))
+            values = materialise(jax.tree.map(lambda x: x[step], values))
+        torso: Any = self.torso
+
+        def blank(space: Space) -> Normaliser | None:
+            if isinstance(space, Discrete):
+                return None
+            # The pixels of a channel share a unit, and so their statistics.
+            return Normaliser.blank(space.shape[2:] if torso.is_image(space) else space.shape)
+
+        space = self.task.observations
+        before = params[_STATISTICS] if _STATISTICS in params else space.map(blank)
+        after = space.map(lambda _, own, seen: own and own.plus(seen), before, values)
+        return params | {_STATISTICS: after}
 
     def step(self, params: Any, observation: Observation) -> tuple[Any, Any]:
         if self.is_recurrent and not jax.tree.leaves(observation.memory):
@@ -99,7 +143,9 @@ class Network(_Runnable):
             )
         # No gradient reaches a user's `constants` or `batch_stats`.
         variables = filled_in(lax.stop_gradient(frozen(params)), params)
-        result: Any = self._module.apply(variables, observation)
+        inputs = self._inputs(variables, observation.value)
+        variables.pop(_STATISTICS, None)
+        result: Any = self._module.apply(variables, inputs, observation)
         return result
 
     def require_feedforward(self) -> None:
@@ -111,7 +157,11 @@ class Network(_Runnable):
             )
 
     def greedy_policy(self, params: Any) -> Any:
-        """The `Policy` that takes the best legal action."""
+        """The `Policy` that takes the best legal action. A stochastic one can also `sample`."""
+
+        def sample(observation: Observation, key: Array) -> Decision:
+            distribution, memory = self.step(params, observation)
+            return Decision(distribution.sample(key), memory)
 
         def step(memory: Any, value: Any, legal_actions: Any = None) -> tuple[Any, Array]:
             result, memory = self.step(params, Observation(value, legal_actions, memory))
@@ -125,7 +175,27 @@ class Network(_Runnable):
         is_small = self.is_table and Table.values(params).size <= _SMALL_TABLE
         is_plain = not (self.task.has_mask or self.task.is_continuous)
         best = vmap(jnp.argmax)(Table.values(params)) if is_small and is_plain else None
-        return _WithMemory(lambda: self.initial_memory, step) if self.is_recurrent else act
+        policy: Any = (
+            SimpleNamespace(init=lambda: self.initial_memory, step=step)
+            if self.is_recurrent
+            else act
+        )
+        if isinstance(self.head, StochasticPolicy):
+            policy.sample = sample
+        return policy
+
+    def _inputs(self, variables: Any, value: Any) -> Any:
+        """A table's row, or a torso's features."""
+        space = self.task.observations
+        if self.is_table:
+            return space.index(value)
+        if _STATISTICS not in variables:
+            return space.features(value)
+        return space.map(
+            lambda own, normaliser, x: (normaliser or own.features)(x),
+            variables[_STATISTICS],
+            value,
+        )
 
 
 class Pair(NamedTuple):
@@ -143,16 +213,18 @@ class ActorCritic(_Runnable):
     def init(self, key: Array) -> Pair:
         return Pair(self.actor.init(noise.fold_in(key, 0)), self.critic.init(noise.fold_in(key, 1)))
 
+    def observing(self, params: Pair, observations: Observation, key: Array | None = None) -> Pair:
+        """As `Network.observing`."""
+        return Pair(
+            self.actor.observing(params.actor, observations, key),
+            self.critic.observing(params.critic, observations, key),
+        )
+
     def step(self, params: Pair, observation: Observation) -> tuple[Pair, Pair]:
         each = zip((self.actor, self.critic), params, observation.memory or ((), ()), strict=True)
         steps = [net.step(own, observation._replace(memory=memory)) for net, own, memory in each]
         results, memories = zip(*steps, strict=True)
         return Pair(*results), Pair(*memories) if self.is_recurrent else observation.memory
-
-
-class _WithMemory(NamedTuple):
-    init: Callable[[], Any]
-    step: Callable[..., tuple[Any, Array]]
 
 
 class _Module(nn.Module):
@@ -161,14 +233,16 @@ class _Module(nn.Module):
     last_layer: Torso | None
 
     @nn.compact
-    def __call__(self, observation: Observation) -> tuple[Any, Any]:
-        space, count = self.head.task.observations, self.head.outputs
+    def __call__(self, inputs: Any, observation: Observation) -> tuple[Any, Any]:
+        count = self.head.outputs
         if isinstance(self.torso, Table):
-            outputs, memory = self.torso(self, space.index(observation.value)), observation.memory
+            outputs, memory = self.torso(self, inputs), observation.memory
         else:
-            hidden, memory = self.torso(self, space.features(observation.value), observation.memory)
+            hidden, memory = self.torso(self, inputs, observation.memory)
             outputs = (
-                self.last_layer(self, hidden, ())[0] if self.last_layer else Dense(count)(hidden)
+                self.last_layer(self, hidden, ())[0]
+                if self.last_layer
+                else Dense(count, self.head.initial_gain)(hidden)
             )
         if getattr(outputs, "shape", None) != (count,):
             raise InputError(

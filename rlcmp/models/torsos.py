@@ -12,10 +12,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rlcmp.errors import InputError
 from rlcmp.models.layers import KERNEL, Dense, LayerNorm, PatchConvolution
+from rlcmp.tasks.spaces import Space
 
 
 class Torso:
@@ -28,6 +30,13 @@ class Torso:
     def initial_memory(self, features: Any) -> Any:
         """A torso that is not recurrent has none."""
         return ()
+
+    def is_image(self, space: Space) -> bool:
+        """Whether it is [height, width, channels], with the same finite bounds everywhere."""
+        is_even = (
+            np.ptp(space.low) == np.ptp(space.high) == 0 if np.all(space.finite_bounds()) else False
+        )
+        return len(space.shape) == 3 and bool(is_even)
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,9 @@ class Cnn(Mlp):
     def __call__(self, network: nn.Module, features: Any, memory: Any) -> tuple[Any, Any]:
         convolved = jax.tree.map(lambda x: self._convolve(x) if x.ndim in (2, 3) else x, features)
         return super().__call__(network, convolved, memory)
+
+    def is_image(self, space: Space) -> bool:
+        return len(space.shape) in (2, 3)
 
     def check(self, features: Any) -> None:
         shapes = [list(x.shape) for x in jax.tree.leaves(features)]

@@ -44,6 +44,23 @@ class Depends:
         return self.cases.get(value, self.otherwise)
 
 
+@dataclass(frozen=True, eq=False)
+class IfSet:
+    """A default that follows from whether the config sets any of some earlier options."""
+
+    others: tuple[str, ...]
+    then: Any
+    otherwise: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Auto:
+    """A default that each task works out: `rule(budget, values)`, from the run's other options."""
+
+    rule: Callable[[Any, Mapping[str, Any]], Any]
+    described: str
+
+
 class AllBut(tuple):
     """In an option's `when`: every value except these."""
 
@@ -57,7 +74,8 @@ def option(
     """A dataclass field that users can set.
 
     Args:
-        default: a value, a `Search` (tuned when left out), a `Depends`, or `REQUIRED`.
+        default: a value, a `Search` (tuned when left out), `REQUIRED`, or a `Depends`, `IfSet`
+            or `Auto`.
         doc: one line for `rlcmp list`.
         when: the option has an effect only while these earlier options hold one of these values.
         **bounds: `above`, `at_least` and `at_most`, for numbers and lists of numbers.

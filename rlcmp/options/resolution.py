@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from rlcmp.errors import InputError, located, match_name
-from rlcmp.options.declaration import REQUIRED, Depends, Option, options_of, takes_any_key
+from rlcmp.options.declaration import (
+    REQUIRED,
+    Auto,
+    Depends,
+    IfSet,
+    Option,
+    options_of,
+    takes_any_key,
+)
 from rlcmp.options.search import Search
 
 
@@ -68,19 +76,23 @@ def check_options(
 def resolve_options(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` and the defaults, less the options that can have no effect.
 
-    A default that depends on a searched option is left out, since each trial settles it.
+    A default that depends on the task or on a searched option is left out: each trial settles it.
     """
     resolved: dict[str, Any] = {}
     for name, declared in options_of(cls).items():
         if not all(_can_be(resolved.get(other), values) for other, values in declared.when.items()):
             continue
-        default = declared.default
-        if name in given:
-            resolved[name] = given[name]
-        elif not isinstance(default, Depends):
-            resolved[name] = default
-        elif not isinstance(parent := resolved.get(default.on), Search):
-            resolved[name] = default.given(parent)
+        value = given.get(name, declared.default)
+        if isinstance(value, IfSet):
+            value = (
+                value.then
+                if set(value.others) & given.keys() & resolved.keys()
+                else value.otherwise
+            )
+        if isinstance(value, Depends) and not isinstance(resolved.get(value.on), Search):
+            value = value.given(resolved.get(value.on))
+        if not isinstance(value, Depends | Auto):
+            resolved[name] = value
     return resolved | {name: value for name, value in given.items() if name not in options_of(cls)}
 
 

@@ -4,11 +4,33 @@ import json
 from pathlib import Path
 from typing import Any
 
+_BY_CRITERION = ("q_learning", "sarsa", "pqn", "ppo")
+_OTHER_METHODS = ("monte_carlo", "genetic", "random_search", "evolution")
+
 
 def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Format 2 moved the fingerprints into the batches, and counts the rows of `runs.csv`."""
     fields["format_1_fingerprints"] = fields.pop("fingerprints")
+    for method in fields["config"]["methods"].values():
+        method |= _settings_of_format_1(method)
     return fields | {"rows": _rows_of_last_verdict(fields, folder)}
+
+
+def _settings_of_format_1(method: dict[str, Any]) -> dict[str, Any]:
+    """What a built-in method always did then, in the options that now choose it."""
+    name, settings = method["name"], dict[str, Any]()
+    has_network = method.get("model") != "table"
+    if name in _BY_CRITERION:
+        settings |= {"normalise_rewards": False, "time_unit": "clock"}
+    if has_network and name in (*_BY_CRITERION, *_OTHER_METHODS):
+        settings["normalise_observations"] = False
+    if has_network and name in ("q_learning", "sarsa"):
+        settings["optimizer"] = "rmsprop"
+    if name == "ppo":
+        settings["early_entropy"] = 0.0
+    if "activation" in method and name in ("q_learning", "sarsa", "monte_carlo"):
+        settings["layer_norm"] = False
+    return settings
 
 
 def _rows_of_last_verdict(fields: dict[str, Any], folder: Path) -> int:

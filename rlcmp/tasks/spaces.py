@@ -1,7 +1,7 @@
 """Observation spaces: their bounds, the features that networks see and the rows that tables use."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
@@ -23,8 +23,9 @@ _ROUNDING = 1e-5
 class Space:
     """Arrays with elements between `low` and `high`, which broadcast to `shape`.
 
-    Networks see each element moved so that the value nearest to zero is 0, and divided by
-    `scale`: by default the distance to the farther bound, or 1 if that is infinite.
+    Networks that do not normalise observations see each element moved so that the value nearest
+    to zero is 0, and divided by `scale`: by default the distance to the farther bound, or 1 if
+    that is infinite.
     """
 
     size: int | None = None
@@ -71,6 +72,10 @@ class Space:
             else f"has the shape {list(shape)}"
         )
         return f"it {found}, and observations declares the shape {list(self.shape)}"
+
+    def map(self, function: Callable[..., Any], *observations: Any) -> Any:
+        """`function(space, *arrays)` for each array of `observations`, in their structure."""
+        return function(self, *observations)
 
     def example(self) -> Any:
         """Some observation, to initialise a network with."""
@@ -196,6 +201,12 @@ class Dict(Space):
             return f"it {found}, and observations declares the keys {list(self.spaces)}"
         faults = ((name, space.misfit(observation[name])) for name, space in self.spaces.items())
         return next((f"at {name!r} {fault}" for name, fault in faults if fault), None)
+
+    def map(self, function: Callable[..., Any], *observations: Any) -> Any:
+        return {
+            name: space.map(function, *(x[name] for x in observations))
+            for name, space in self.spaces.items()
+        }
 
     def example(self) -> Any:
         return {name: space.example() for name, space in self.spaces.items()}

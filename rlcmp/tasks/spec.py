@@ -1,4 +1,4 @@
-"""What a method may know of a task: its spaces, and what the agent observes at one step."""
+"""What a method may know of a task: its spaces, and what the agent sees and does at one step."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,6 +33,16 @@ class Observation(NamedTuple):
         if self.committed is None:
             return action
         return jnp.where(self.committed[1], self.committed[0], action)
+
+
+class Decision(NamedTuple):
+    """An action, with what else came of choosing it."""
+
+    action: Array
+    memory: Any = ()
+    """For the next step. It is cleared when an episode ends."""
+    extras: Any = ()
+    """Any arrays to record with the step, such as the action's log-probability."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,41 +6,61 @@ gain is an estimate of the reward rate. They differ in the time, the discount an
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.method import Metrics
 from rlcmp.engine.rollout import Transition
-from rlcmp.options.declaration import option
+from rlcmp.numerics.scale import RunningScale
+from rlcmp.options.declaration import IfSet, option
 from rlcmp.options.search import log_uniform, one_minus_log_uniform
 from rlcmp.tasks.spec import Observation, TaskSpec
+
+TYPICAL_VALUE = 5.0
+"""The size that normalised returns have: enough to stand out from a fresh network's outputs."""
+_DIFFERENTIAL_MEMORY = 0.9
+"""Less the gain, values no longer grow with the horizon. Their size is judged at this discount."""
 
 
 class Terms(NamedTuple):
     """The parts of a target, for each transition."""
 
     reward: Array
-    """The reward minus the gain times `elapsed`."""
+    """The reward minus the gain times `elapsed`, in the unit that values have."""
     elapsed: Array
     """The time for which the gain is charged."""
     discount: Array
 
 
-class Gain(NamedTuple):
-    """A learner's estimate of the reward rate. Plain discounting leaves it at 0."""
-
-    value: Array
+class CriterionState(NamedTuple):
+    gain: Array
+    """The estimated reward rate, in the task's units. Plain discounting leaves it at 0."""
     reference: Observation | None
     """For "rvi": the observations [workers, ...] whose mean value is the estimate."""
+    returns: Array | None
+    """The discounted sum of each worker's past rewards, if rewards are normalised."""
+    return_scale: RunningScale | None
+    durations: RunningScale | None
+    """If time is counted in steps."""
+
+    @property
+    def reward_unit(self) -> Any:
+        """What a value of 1 is in the task's units."""
+        return 1.0 if self.return_scale is None else self.return_scale.value / TYPICAL_VALUE
+
+    @property
+    def time_unit(self) -> Any:
+        return 1.0 if self.durations is None else self.durations.value
 
 
 @dataclass(frozen=True, kw_only=True)
 class Criterion:
-    """A part that turns transitions into the terms of their targets, and keeps the `Gain`."""
+    """A part that turns transitions into the terms of their targets."""
 
     criterion: Literal["discounted", "average", "centered", "rvi"] = option(
         "discounted",
@@ -48,46 +68,73 @@ class Criterion:
         "the mean value of the workers' first observations.",
     )
     gamma: float = option(
-        one_minus_log_uniform(1e-3, 0.5),
-        "Discount for one unit of time.",
+        one_minus_log_uniform(3e-3, 0.07),
+        "Discount for one time_unit.",
         when={"criterion": ("discounted", "centered")},
         at_least=0,
         at_most=1,
     )
     beta: float = option(
-        log_uniform(1e-3, 1.0),
+        log_uniform(3e-3, 1.0),
         "Step size of the learned reward rate, for each update.",
         when={"criterion": ("average", "centered")},
         at_least=0,
     )
+    time_unit: Literal["clock", "step"] = option(
+        IfSet(("gamma", "beta"), "clock", "step"),
+        "The time that gamma and beta are for: 1 on the task's clock, or a typical step.",
+    )
+    normalise_rewards: bool = option(
+        True, "Divide rewards by the running size of the discounted return."
+    )
 
-    def initial_gain(self, first: Observation) -> Gain:
-        return Gain(jnp.float32(0), first if self.criterion == "rvi" else None)
+    def init(self, first: Observation) -> CriterionState:
+        workers, scales = len(jax.tree.leaves(first.value)[0]), self.normalise_rewards
+        return CriterionState(
+            gain=jnp.float32(0),
+            reference=first if self.criterion == "rvi" else None,
+            returns=jnp.zeros(workers, jnp.float32) if scales else None,
+            return_scale=RunningScale.zeros() if scales else None,
+            durations=RunningScale.zeros() if self.time_unit == "step" else None,
+        )
 
-    def refresh_gain(self, gain: Gain, state_value: Callable[[Observation], Array]) -> Gain:
-        """Before an update: "rvi" reads its gain off the value function. Others keep theirs."""
-        if gain.reference is None:
-            return gain
-        return gain._replace(value=vmap(state_value)(gain.reference).mean())
+    def terms(
+        self,
+        task: TaskSpec,
+        state: CriterionState,
+        transitions: Transition,
+        state_value: Callable[[Observation], Array],
+    ) -> tuple[CriterionState, Terms]:
+        """The terms of `transitions` [steps, workers], and the state that has taken them in.
 
-    def terms(self, task: TaskSpec, transitions: Transition, gain: Gain) -> Terms:
-        reward, duration, ended = transitions.reward, transitions.duration, transitions.ended
-        if self.criterion in ("average", "rvi"):
-            # An episodic task is scored by the episode, so there time passes as one ends.
-            elapsed = duration if task.horizon is None else ended.astype(jnp.float32)
-            return Terms(reward - gain.value * elapsed, elapsed, jnp.where(ended, 0.0, 1.0))
-        gamma = jnp.asarray(self.gamma, jnp.float32)
-        discount = jnp.where(transitions.terminated, 0, gamma**duration)
-        if self.criterion == "discounted":
-            return Terms(reward, jnp.zeros_like(discount), discount)
-        # This lowers every value by gain / (1 - gamma) exactly, and so changes no policy, whatever
-        # the durations and terminations. For a plain step, `elapsed` is 1 (Naik et al. 2024).
-        elapsed = jnp.where(gamma < 1, (1 - discount) / (1 - gamma), duration)
-        return Terms(reward - gain.value * elapsed, elapsed, discount)
+        Args:
+            state_value: what an observation is worth. "rvi" reads its gain off it.
+        """
+        if state.durations is not None:
+            state = state._replace(durations=state.durations.plus(transitions.duration))
+        elapsed, discount = self._clocks(task, transitions, transitions.duration / state.time_unit)
+        if state.returns is not None and state.return_scale is not None:
+            is_differential = task.horizon is None and self.criterion != "discounted"
+            kept = jnp.minimum(discount, _DIFFERENTIAL_MEMORY) if is_differential else discount
+            steps = transitions.reward, jnp.where(transitions.ended, 0, kept)
+            carried, returns = lax.scan(_add_to_return, state.returns, steps)
+            state = state._replace(returns=carried, return_scale=state.return_scale.plus(returns))
+        gain_time = self._gain_time(task, state)
+        if state.reference is not None:
+            value = vmap(state_value)(state.reference).mean()
+            state = state._replace(gain=value * state.reward_unit / gain_time)
+        reward = transitions.reward - state.gain * gain_time * elapsed
+        return state, Terms(reward / state.reward_unit, elapsed, discount)
 
     def update_gain(
-        self, gain: Gain, terms: Terms, td_errors: Array, *, in_turn: bool = False
-    ) -> Gain:
+        self,
+        task: TaskSpec,
+        state: CriterionState,
+        terms: Terms,
+        td_errors: Array,
+        *,
+        in_turn: bool = False,
+    ) -> CriterionState:
         """After an update: "average" and "centered" move it by `beta` times the mean TD error.
 
         Args:
@@ -96,21 +143,49 @@ class Criterion:
                 moves before its turn, or all would mend the same gap, and together overshoot it.
         """
         if self.criterion not in ("average", "centered"):
-            return gain
-        if not in_turn:
-            return gain._replace(value=gain.value + self.beta * td_errors.mean(0).mean())
+            return state
 
         def turn(moved: Array, means: tuple[Array, Array]) -> tuple[Array, None]:
             td_error, elapsed = means
             return moved + self.beta * (td_error - moved * elapsed), None
 
         means = td_errors.mean(0), terms.elapsed.mean(0)
-        return gain._replace(
-            value=gain.value + lax.scan(turn, jnp.zeros_like(gain.value), means)[0]
+        moved = lax.scan(turn, jnp.float32(0), means)[0] if in_turn else self.beta * means[0].mean()
+        return state._replace(
+            gain=state.gain + moved * state.reward_unit / self._gain_time(task, state)
         )
 
-    def metrics(self, gain: Gain) -> Metrics:
-        return {} if self.criterion == "discounted" else {"gain": gain.value}
+    def metrics(self, state: CriterionState, values: Array) -> Metrics:
+        """In the task's units."""
+        gain = {} if self.criterion == "discounted" else {"gain": state.gain}
+        return {"value": values * state.reward_unit, **gain}
+
+    def _clocks(
+        self, task: TaskSpec, transitions: Transition, duration: Array
+    ) -> tuple[Array, Array]:
+        """The time for which the gain is charged, and the discount."""
+        ended = transitions.ended
+        if self.criterion in ("average", "rvi"):
+            # An episodic task is scored by the episode, so there time passes as one ends.
+            elapsed = duration if task.horizon is None else ended.astype(jnp.float32)
+            return elapsed, jnp.where(ended, 0.0, 1.0)
+        gamma = jnp.asarray(self.gamma, jnp.float32)
+        discount = jnp.where(transitions.terminated, 0, gamma**duration)
+        if self.criterion == "discounted":
+            return jnp.zeros_like(discount), discount
+        # This lowers every value by gain / (1 - gamma) exactly, and so changes no policy, whatever
+        # the durations and terminations. For a plain step, `elapsed` is 1 (Naik et al. 2024).
+        return jnp.where(gamma < 1, (1 - discount) / (1 - gamma), duration), discount
+
+    def _gain_time(self, task: TaskSpec, state: CriterionState) -> Any:
+        """One unit of `elapsed`, on the clock of the gain."""
+        counts_episodes = task.horizon is not None and self.criterion in ("average", "rvi")
+        return 1.0 if counts_episodes else state.time_unit
+
+
+def _add_to_return(carried: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+    reward, kept = step
+    return kept * (carried + reward), carried + reward
 
 
 def td_targets(terms: Terms, bootstrap_values: Array) -> Array:

@@ -25,8 +25,3 @@ def clipped_objective(ratio: Array, advantage: Array, clip: float) -> Array:
     2.4
     """
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
-
-
-def standardised(values: Array) -> Array:
-    """Shifted and scaled to a mean of 0 and a standard deviation of 1."""
-    return (values - values.mean()) / (values.std() + 1e-8)

@@ -23,7 +23,7 @@ class LearningRate:
         Depends(
             "model",
             {"table": log_uniform(3e-3, 0.3), "linear": log_uniform(1e-3, 0.1)},
-            log_uniform(2e-4, 1e-2),
+            log_uniform(5e-4, 1e-2),
         ),
         "Step size.",
         at_least=0,
@@ -64,10 +64,16 @@ class Optimizer(NamedTuple):
         return Optimizer(optax.partition(each, Pair(*Pair._fields)))
 
 
-def adam(learning_rate: Any, max_gradient_norm: Any) -> Optimizer:
-    """Adam with an epsilon of 1e-5, on gradients whose norm is clipped."""
-    clip = optax.clip_by_global_norm(max_gradient_norm)
-    return Optimizer(optax.chain(clip, optax.adam(learning_rate, eps=1e-5)))
+def adam(learning_rate: Any, max_gradient_norm: Any = None) -> Optimizer:
+    """Adam with an epsilon of 1e-5, on gradients whose norm may be clipped.
+
+    It remembers squared gradients for 10,000 steps. One that forgets a rare large gradient before
+    the next gives it too little weight (Reddi et al. 2018).
+    """
+    rule = optax.adam(learning_rate, b2=0.9999, eps=1e-5)
+    if max_gradient_norm is None:
+        return Optimizer(rule)
+    return Optimizer(optax.chain(optax.clip_by_global_norm(max_gradient_norm), rule))
 
 
 def rmsprop(learning_rate: Any, max_gradient_norm: Any = 40.0, eps: Any = 0.1) -> Optimizer:

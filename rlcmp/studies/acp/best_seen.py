@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rlcmp.engine.evaluation import evaluate
+from rlcmp.engine.evaluation import Play, evaluate
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import agent_of
 from rlcmp.engine.rollout import Transition
 from rlcmp.methods.monte_carlo import MonteCarlo
 from rlcmp.methods.q_learning import QLearning
@@ -46,8 +45,7 @@ def reporting_best(learner: Any) -> type:
             current, record = learned.params, (state.best, state.best_reward)
 
             def challenge() -> Any:
-                agent = agent_of(self.task, self.policy(current))
-                reward = evaluate(self.task, agent, key, 0, 1).reward
+                reward = evaluate(self.task, self.policy(current), key, 0, Play()).reward
                 better = reward > state.best_reward
                 return jax.tree.map(lambda *x: jnp.where(better, *x), (current, reward), record)
 

@@ -11,8 +11,7 @@ import optax
 import pandas as pd
 from jax import Array, lax
 
-from rlcmp.engine.evaluation import evaluate
-from rlcmp.engine.policy import agent_of
+from rlcmp.engine.evaluation import Play, evaluate
 from rlcmp.experiment.scoring import scores_of
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import ActionValues
@@ -94,8 +93,8 @@ def distil(contrast: Contrast) -> pd.DataFrame:
     def fit_and_play(values: Array, key: Array) -> Any:
         fit_key, play_key = jax.random.split(key)
         fit = fit_linear(jnp.asarray(screens), values, fit_key)
-        agent = agent_of(_SPEC, _NETWORK.greedy_policy(fit.params))
-        return fit.error, evaluate(_SPEC, agent, play_key, size["steps"], size["repeats"])
+        policy, play = _NETWORK.greedy_policy(fit.params), Play(size["repeats"])
+        return fit.error, evaluate(_SPEC, policy, play_key, size["steps"], play)
 
     screens, columns = all_screens(), {}
     for criterion, runs in closest_pairs(contrast).items():
