@@ -26,6 +26,7 @@ from .methods.parts.criteria import CriterionState as CriterionState
 from .methods.parts.criteria import Terms as Terms
 from .methods.parts.criteria import lambda_returns as lambda_returns
 from .methods.parts.criteria import td_targets as td_targets
+from .methods.parts.criteria import value_unit as value_unit
 from .methods.parts.exploration import EpsilonGreedy as EpsilonGreedy
 from .methods.parts.exploration import epsilon_greedy as epsilon_greedy
 from .methods.parts.losses import clipped_objective as clipped_objective

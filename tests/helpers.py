@@ -17,7 +17,6 @@ from rlcmp.engine.budget import Budget
 from rlcmp.engine.packing import unpack
 from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.experiment.trials import trial_options
-from rlcmp.methods.parts.criteria import TYPICAL_VALUE
 from rlcmp.numerics import noise
 from rlcmp.options.resolution import check_options, construct, resolve_options
 from rlcmp.options.toml_text import toml_value
@@ -83,7 +82,7 @@ def reward_unit(state):
     """What a learned value of 1 is in the task's units."""
     if hasattr(state, "criterion"):
         return state.criterion.reward_unit
-    return 1 if state.return_scale is None else state.return_scale.value / TYPICAL_VALUE
+    return 1 if state.return_scale is None else rlcmp.value_unit(state.return_scale)
 
 
 def on(task, learner):

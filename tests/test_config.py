@@ -156,7 +156,7 @@ def test_an_option_with_no_effect_is_pointed_out(capsys):
 def test_sensitive_options_left_out_are_searched_anew_for_each_seed():
     trials = trials_of({"criterion": "average"}, seeds=20, trials=20)
     assert "gamma" not in trials[0]
-    for name, low, high in [("learning_rate", 1e-2, 10), ("beta", 1e-3, 1)]:
+    for name, low, high in [("learning_rate", 4e-4, 1e-2), ("beta", 3e-3, 1)]:
         values = [trial[name] for trial in trials]
         assert len(set(values)) == 400
         assert stats.kstest(values, stats.loguniform(low, high).cdf).pvalue > 1e-3
@@ -177,7 +177,7 @@ def test_defaults_follow_a_searched_option():
     trials = trials_of({"model": {"choice": ["table", "mlp"]}}, trials=8)
     assert {(x["model"], x["target_period"], "hidden" in x) for x in trials} == {
         ("table", 0, False),
-        ("mlp", 40_000, True),
+        ("mlp", 24_000 // 4000, True),
     }
 
 

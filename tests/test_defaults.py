@@ -42,9 +42,16 @@ def test_a_safety_cap_is_not_taken_for_the_length_of_an_episode():
 
 @pytest.mark.parametrize(
     ("given", "unit"),
-    [({}, "step"), ({"gamma": 0.9}, "clock"), ({"gamma": 0.9, "criterion": "average"}, "step")],
+    [
+        ({}, "step"),
+        ({"gamma": {"one_minus_log_uniform": [1e-4, 0.5]}}, "step"),
+        ({"gamma": 0.9}, "clock"),
+        ({"gamma": {"grid": [0.9, 0.99]}}, "clock"),
+        ({"gamma": 0.9, "criterion": "average"}, "step"),
+        ({"beta": 0.1, "criterion": "average"}, "clock"),
+    ],
 )
-def test_a_gamma_or_beta_of_the_users_is_for_the_tasks_own_clock(given, unit):
+def test_a_fixed_gamma_or_beta_is_for_the_tasks_own_clock(given, unit):
     assert first_options(Cycle(), "ppo", 10_000, **given)["time_unit"] == unit
 
 
@@ -55,10 +62,10 @@ def test_the_papers_configs_keep_the_papers_settings(name):
         assert not any(
             map(options.get, ("normalise_observations", "normalise_rewards", "layer_norm"))
         )
-        assert options.get("time_unit", "clock") == "clock"
         if options["model"] == "table":
-            assert options["initial_value"] == 1
+            assert options["initial_value"] == 1 or "population" in options
         else:
+            assert options.get("layer_norm", False) is False
             assert (options["optimizer"], options["target_period"]) == ("rmsprop", 40_000)
 
 
@@ -108,7 +115,7 @@ class Coin(rlcmp.EnumerableTask):
 def test_sampled_actions_come_from_the_policys_distribution(model):
     frozen = {"model": model, "learning_rate": 0.0, "gamma": 0.5}
     config = {"steps": 512, "seeds": 2, "tasks": {"t": Coin()}}
-    config |= {"methods": {"ppo": frozen | {"entropy": 0.0}, "pqn": frozen}}
+    config |= {"methods": {"ppo": frozen | {"entropy": 0.0}, "pqn": frozen | {"lambda": 0.5}}}
     greedy = rlcmp.run(config, progress=False)
     assert set(greedy.runs["score"]) <= {0, 1}
     changes = {"evaluation.actions": "sampled", "evaluation.episodes": 4001}

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Corridor, make_method, train
+from helpers import Corridor, Cycle, make_method, train
 
 import rlcmp
 
@@ -65,11 +65,36 @@ class Lengthening(Corridor):
 
 @pytest.mark.parametrize("name", ["evolution", "genetic"])
 def test_a_generation_that_would_pass_the_budget_is_dropped(name):
-    config = {"steps": 2000, "seeds": 8, "trials": 1, "evaluation": {"episodes": 2}}
+    config = {"steps": 6000, "seeds": 8, "trials": 1, "evaluation": {"episodes": 2}}
     method = {"model": "table", "population": 8, "fitness_episodes": 1}
     config |= {"tasks": {"t": Lengthening()}, "methods": {name: method}}
     steps = rlcmp.run(config, progress=False).runs["step"]
-    assert 0 < steps.max() <= 2000
+    assert 3000 < steps.max() <= 6000
+
+
+@dataclass(frozen=True)
+class Survival(Lengthening):
+    horizon = 400
+
+
+def test_defaults_allow_for_episodes_that_lengthen_and_no_training_at_all_is_an_error():
+    config = {"steps": 20_000, "seeds": 4, "trials": 1, "evaluation": {"episodes": 2}}
+    config |= {"tasks": {"t": Survival()}}
+    runs = rlcmp.run(config | {"methods": {"evolution": {}, "genetic": {}}}, progress=False).runs
+    assert (runs.groupby(["method", "phase", "seed"])["step"].max() > 10_000).all()
+    with pytest.raises(rlcmp.InputError, match="generation took more than all its steps"):
+        rlcmp.run(config | {"methods": {"genetic": {"fitness_episodes": 50}}}, "b", progress=False)
+
+
+@dataclass(frozen=True)
+class Instant(Cycle):
+    def step(self, state, action, key):
+        return rlcmp.Step(state, -1.0, duration=action * 1.0)
+
+
+def test_an_individual_under_which_no_time_passes_does_no_harm():
+    method = make_method("evolution", model="table", population=8, fitness_steps=4, sigma=1.0)
+    assert np.isfinite(train(Instant(), method, 1000).search.mean).all()
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from rlcmp.cpu import rewrites
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
+SEARCH = {"model": "table", "population": 8, "fitness_steps": 1000}
 TABLE = {"model": "table", "gamma": 0.9, "learning_rate": 0.5, "epsilon": 0.05}
 METHODS = {
     "q_learning": TABLE,
-    "genetic": {"model": "table", "population": 8, "crossover": 0.5, "mutation": 0.1},
-    "evolution": {"model": "table", "population": 8, "sigma": 1.0, "learning_rate": 0.1},
+    "genetic": SEARCH | {"crossover": 0.5, "mutation": 0.1},
+    "evolution": SEARCH | {"sigma": 1.0, "learning_rate": 0.1},
 }
 
 
@@ -235,9 +236,10 @@ def test_every_method_trains_in_64_bits():
     methods = {name: {} for name in catalog.METHODS}
     methods |= dict.fromkeys(["genetic", "random_search", "evolution"], small | {"model": "mlp"})
     methods["monte_carlo"] = {"tasks": ["acp"], "model": "table"}
+    methods["sarsa"] = {"criterion": "average", "lambda": 0.5, "hidden": [2]}
     for name in ("pqn", "ppo", "sarsa", "random_search"):
         methods[name] = methods[name] | {"tasks": ["queue"]}
-    config = {"steps": 3000, "seeds": 1, "trials": 1, "evaluation": {"every": 3000, "steps": 50}}
+    config = {"steps": 6000, "seeds": 1, "trials": 1, "evaluation": {"every": 6000, "steps": 50}}
     config |= {"tasks": {"acp": {}, "queue": {}}, "methods": methods}
     command = [sys.executable, "-m", "rlcmp", "run", write_config(config), "--out=out"]
     subprocess.run(command, env=os.environ | {"JAX_ENABLE_X64": "1"}, check=True)

@@ -1,6 +1,7 @@
 """rlcmp deletes only what it wrote, and names the true cause when it cannot read or write."""
 
 import errno
+import io
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, folder_contents, small_config, write_config
 
@@ -98,7 +100,9 @@ def test_a_table_that_was_cut_short_is_refused_and_then_rebuilt(finished, cut, v
     with pytest.raises(rlcmp.InputError, match="cut short"):
         rlcmp.report("out")
     run(config)
-    assert Path("out/runs.csv").read_text() == whole
+    rebuilt, stored = (pd.read_csv(x, dtype=str) for x in ("out/runs.csv", io.StringIO(whole)))
+    # An old folder's table gains the options that have been added since.
+    pd.testing.assert_frame_equal(rebuilt[stored.columns] if version == 1 else rebuilt, stored)
 
 
 @pytest.mark.parametrize(

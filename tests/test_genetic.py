@@ -51,7 +51,9 @@ def test_exact_fitness_is_the_score():
     genomes = random_genomes(jax.random.key(0), (3, 4 * 21))
     key = jax.random.key(1)
     space = PolicySpace(task, method.architecture)
-    fitness, ledger = method.fitness.measure(space, genomes, space.init(key)[1], key)
+    fitness, ledger = method.fitness.measure(
+        space, genomes, method.fitness.start(space, key)[1], key
+    )
     assert fitness.tolist() == pytest.approx(
         [rlcmp.score(task, method.policy(task, x)) for x in genomes]
     )
@@ -104,6 +106,7 @@ def test_it_searches_networks_on_a_continuing_task(model):
         "crossover": 0.5,
         "mutation": 0.1,
         "fitness_steps": 500,
+        "population": 50,
     }
     task, method = rlcmp.make_task("queue", lookahead=1), make_method("genetic", **options)
     assert method.steps_per_iteration(task) == (50 + 4) * 500
@@ -113,5 +116,6 @@ def test_it_searches_networks_on_a_continuing_task(model):
 
 
 def test_a_budget_below_one_generation_is_refused():
+    methods = {"genetic": {"model": "table", "population": 50}}
     with pytest.raises(rlcmp.InputError, match="generation takes 36,000"):
-        rlcmp.dry_run({"steps": 35_000, "tasks": {"acp": {}}, "methods": {"genetic": {}}})
+        rlcmp.dry_run({"steps": 35_000, "tasks": {"acp": {}}, "methods": methods})

@@ -49,7 +49,8 @@ def test_the_manuals_learners_beat_accepting_everyone(examples, command):
 def test_the_manuals_variants_on_worked_numbers(examples):
     double = make_method("double_q.py:DoubleQ", model="table").bound_to(rlcmp.TaskSpec.of(Cycle()))
     online, target = (Table.params(jnp.array([x, x])) for x in ([1.0, 2], [9.0, 5]))
-    state = double.init(jax.random.key(0), None)._replace(params=online, target_params=target)
+    first = rlcmp.Observation(jnp.zeros(16, int))
+    state = double.init(jax.random.key(0), first)._replace(params=online, target_params=target)
     transition = rlcmp.Transition(*[None] * 6, rlcmp.Observation(jnp.int32(0)))
     assert double.bootstrap_value(state, transition) == 5
     assert rlcmp.QLearning.bootstrap_value(double, state, transition) == 9

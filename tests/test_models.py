@@ -24,11 +24,11 @@ def test_patch_convolution_agrees_with_flax():
     ("options", "parameters"),
     [
         ({"model": "linear"}, 101 * 3),
-        ({"model": "mlp", "hidden": [20]}, 101 * 20 + 21 * 3),
-        ({"model": "cnn"}, 10 * 8 + 513 * 32 + 33 * 3),
+        ({"model": "mlp", "hidden": [20]}, 101 * 20 + 2 * 20 + 21 * 3),
+        ({"model": "cnn"}, 10 * 8 + 513 * 32 + 33 * 3 + 2 * (8 + 32)),
         (
             {"model": "cnn", "channels": [16, 32], "hidden": [64]},
-            10 * 16 + 145 * 32 + 1153 * 64 + 65 * 3,
+            10 * 16 + 145 * 32 + 1153 * 64 + 65 * 3 + 2 * (16 + 32 + 64),
         ),
     ],
 )

@@ -66,6 +66,8 @@ CHANGES = [
         {"workers": 3, "rollout": 3, "updates": "sequential", "target_period": 16, "lambda": 0.5},
     ),
     ("sarsa", {}, dict.fromkeys(["torso", "head"], catalog.find("model", Wide))),
+    ("sarsa", {}, {"layer_norm": False, "normalise_observations": False, "optimizer": "rmsprop"}),
+    ("sarsa", {}, {"normalise_rewards": False, "time_unit": "clock"}),
     ("pqn", {}, {"workers": 3, "rollout": 3, "lambda": 0.5, "max_gradient_norm": 3}),
     ("monte_carlo", {}, {"gamma": 0.5, "learning_rate": 2, "workers": 3}),
     (
@@ -81,6 +83,7 @@ CHANGES = [
         },
     ),
     ("ppo", {}, {"minibatches": 2, "max_gradient_norm": 3, "clip": 0.4, "entropy": 2}),
+    ("ppo", {}, {"early_entropy": 2}),
     (
         "genetic",
         {},

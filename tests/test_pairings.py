@@ -145,8 +145,8 @@ def test_all_ways_of_batching_runs_agree(task, name, options, monkeypatch):
     ("task", "name", "options"),
     [
         ("queue", "q_learning", {"model": "mlp", "hidden": [6, 6]}),
-        ("factory", "sarsa", {}),
-        ("rain", "q_learning", {}),
+        ("factory", "sarsa", {"model": "linear"}),
+        ("rain", "q_learning", {"model": "linear"}),
         ("acp", "monte_carlo", {"model": "table"}),
         ("acp", "genetic", {"model": "table"}),
     ],

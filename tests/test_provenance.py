@@ -69,7 +69,7 @@ def edit_module(name):
     ("patch", "words"),
     [
         ((Queue, "version", 2), "tasks.queue: its version was 1, and is now 2"),
-        ((QLearning, "version", 2), "methods.average on tasks.queue: its version was 1"),
+        ((QLearning, "version", 3), "methods.average on tasks.queue: its version was 2"),
         (edit_module("rlcmp.methods.parts.criteria"), "methods.average .*rlcmp's own code"),
     ],
 )

@@ -139,7 +139,7 @@ def test_more_seeds_methods_and_tasks_train_only_what_is_new(copy, trained):
         ("seeds=2", "seeds: stored 3, now 2"),
         ("trials=4", "trials: stored 3, now 4"),
         ("evaluation.steps=9", "tasks.queue.evaluation.steps: stored 500, now 9"),
-        ("methods.average.beta=0.1", "beta: stored { log_uniform = [0.001, 1.0] }, now 0.1"),
+        ("methods.average.beta=0.1", "beta: stored { log_uniform = [0.003, 1.0] }, now 0.1"),
         ("methods.average.lambda=0.5", "lambda: stored unset, now 0.5"),
         ("methods={sarsa={}}", "methods.average on tasks.queue: stored, but now left out"),
     ],

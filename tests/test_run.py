@@ -163,7 +163,7 @@ def test_a_folder_with_another_experiment_is_left_alone(copy, command):
 def test_the_manifest_says_how_the_results_were_made(finished):
     manifest = json.loads((finished.folder / "manifest.json").read_text())
     assert manifest["format_version"] == 2
-    assert manifest["config"]["methods"]["average"]["beta"] == {"log_uniform": [0.001, 1.0]}
+    assert manifest["config"]["methods"]["average"]["beta"] == {"log_uniform": [0.003, 1.0]}
     assert {"jax", "rlcmp"} <= set(manifest["versions"]) and manifest["devices"]
     assert sum(batch["runs"] for batch in manifest["batches"].values()) == 24
 

@@ -90,7 +90,7 @@ def test_an_illegal_action_is_never_bootstrapped_on(name, traces):
             return jnp.array([False, True, False])
 
     options = {"model": "table", "initial_value": 9, "gamma": 0.5, "learning_rate": 0.2}
-    options |= {} if traces is None else {"lambda": traces}
+    options |= {"normalise_rewards": False} | ({} if traces is None else {"lambda": traces})
     task, method = Locked(10**6), make_method(name, **options)
     # The cells of illegal actions keep their first values, most of them above the true 2.
     values = action_values(task, method, train(task, method, 40_000), 0)
@@ -198,7 +198,8 @@ class Dueling(nn.Module):
 def test_a_flax_module_serves_as_torso_or_head(options, names):
     results = run(Signals(), "pqn", **options)
     assert results.runs["score"].min() > 3.99
-    assert {name.split("-")[1] for name in results.parameters("t", "pqn")} == names
+    stored = [name.split("-") for name in results.parameters("t", "pqn")]
+    assert {path[1] for path in stored if path[0] == "params"} == names
     policy = results.policy("t", "pqn")
     assert policy({"lamp": 1, "camera": {"picture": np.full((3, 3), 200)}}) == 1
     with pytest.raises(rlcmp.InputError, match=r"has the keys \['lamp'\]"):

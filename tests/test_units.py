@@ -86,6 +86,35 @@ def test_units_that_round_nothing_change_no_parameter(name, options):
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
+@dataclass(frozen=True)
+class LateGauge(Gauge):
+    """Nothing is paid in the first 50 steps."""
+
+    horizon = None
+
+    def reset(self, key):
+        return super().reset(key), 0
+
+    def observe(self, state):
+        return state[0]
+
+    def step(self, state, action, key):
+        reward = jnp.where(state[1] < 50, 0, self.money * action)
+        return rlcmp.Step((super().reset(key), state[1] + 1), reward)
+
+
+def test_the_gain_takes_no_unit_from_the_time_before_the_first_reward():
+    method = make_method("q_learning", criterion="average", beta=0.1, hidden=[4])
+    gains = [train(LateGauge(x), method, 1600).criterion.gain / x for x in (1.0, 2.0**-20)]
+    assert gains[0] == gains[1] > 0
+
+
+def test_a_search_sees_beyond_what_random_play_met():
+    task, method = Gauge(), make_method("genetic", model="linear")
+    normaliser = method.init(task, jax.random.key(0)).ledger.constants["observation_statistics"]
+    assert normaliser(jnp.array([200.0, 0]))[0] > normaliser(jnp.array([100.0, 0]))[0] > 10
+
+
 @pytest.mark.parametrize("name", ["q_learning", "monte_carlo"])
 def test_a_table_brings_no_unit_in(name):
     tables = [

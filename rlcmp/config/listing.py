@@ -7,7 +7,7 @@ from rlcmp.config import catalog
 from rlcmp.config.settings import Evaluation, Settings
 from rlcmp.config.source import shipped_configs
 from rlcmp.errors import match_name
-from rlcmp.options.declaration import REQUIRED, AllBut, Auto, Depends, IfSet, Option, options_of
+from rlcmp.options.declaration import REQUIRED, AllBut, Auto, Depends, IfRange, Option, options_of
 from rlcmp.options.toml_text import toml_value
 
 _WIDTH = 100
@@ -46,9 +46,11 @@ def _default(declared: Option) -> str:
     default = declared.default
     if default is REQUIRED:
         return " (required)"
-    if isinstance(default, IfSet):
-        others = " or ".join(default.others)
-        return f" = {_value(default.then)} if {others} is set, else {_value(default.otherwise)}"
+    if isinstance(default, IfRange):
+        others = ", or else ".join(default.others)
+        return (
+            f" = {_value(default.then)} if {others}, is a range, else {_value(default.otherwise)}"
+        )
     if not isinstance(default, Depends):
         return " (unset)" if default is None else f" = {_value(default)}"
     cases = [f"{_value(x)} if {default.on} is {toml_value(k)}" for k, x in default.cases.items()]

@@ -60,6 +60,6 @@ class Evaluation:
 
     def changed(self, given: Mapping[str, Any], *, is_episodic: bool) -> "Evaluation":
         """With the keys `given`. Steps or repeats among them take the place of earlier episodes."""
-        by_steps = {"episodes": None} if {"steps", "repeats"} & given.keys() else {}
-        changed = replace(self, **by_steps | dict(given))
+        earlier = replace(self, episodes=None) if {"steps", "repeats"} & given.keys() else self
+        changed = replace(earlier, **given)
         return changed if is_episodic else replace(changed, episodes=None)

@@ -21,11 +21,14 @@ class Budget:
         self.task, self.steps = task, steps
 
     @cached_property
-    def episode_length(self) -> int:
-        """The longest of some episodes under random play. The horizon may be a mere safety cap."""
+    def episode_lengths(self) -> tuple[int, int]:
+        """The shortest and the longest of some episodes under random play.
+
+        The horizon may be a mere safety cap.
+        """
         horizon = self.task.horizon or 0
         if isinstance(self.task, EnumerableTask):
-            return horizon
+            return horizon, horizon
         spec = dataclasses.replace(TaskSpec.of(self.task), horizon=min(horizon, _LONGEST_PLAYED))
 
         def lengths(key: Array) -> Array:
@@ -34,5 +37,5 @@ class Budget:
 
             return vmap(length)(jnp.arange(_EPISODES))
 
-        longest = int(play_once(lengths, seed=0).max())
-        return horizon if longest == _LONGEST_PLAYED else longest
+        played = play_once(lengths, seed=0)
+        return int(played.min()), horizon if played.max() == _LONGEST_PLAYED else int(played.max())

@@ -50,7 +50,7 @@ def conflicts(manifest: Manifest, config: Config) -> list[Conflict]:
 
 
 def _later_options(section: str, table: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that apply to a stored table. An option added since keeps the old behaviour."""
+    """The defaults that apply to a stored table, for the options added since."""
     if is_reference(table["name"]):
         return {}
     cls = catalog.find(section.removesuffix("s"), table["name"]).target

@@ -191,7 +191,7 @@ def _evaluation_change(
         labels, parts = [match_name(path[1], labels, "task label")], parts[2:]
     if len(parts) != 2 or parts[0] != "evaluation" or parts[1] == "every":
         raise InputError(
-            f"{where}: training is over, so only the steps, repeats, episodes, actions and "
-            "seed of [evaluation] can change."
+            f"{where}: training is over, so only evaluation.steps, .repeats, .episodes, .actions "
+            "and .seed can change."
         )
     return labels, check_options(Evaluation, {parts[1]: value}, "--set evaluation.")

@@ -35,7 +35,7 @@ class Structure:
 
     entry: TaskEntry
     trainer: Trainer
-    budget: Budget
+    iteration_steps: int
     footprint: Footprint
     many_runs: bool
     """Told from each method alone, so that adding another changes no result even by rounding."""
@@ -44,9 +44,7 @@ class Structure:
     def evaluation_ticks(self) -> list[int]:
         """When the runs are evaluated. The last is the end of training."""
         steps = self.entry.steps
-        every = _at_least_an_iteration(
-            self.entry.evaluation.every or steps, self.trainer, self.budget
-        )
+        every = max(self.entry.evaluation.every or steps, self.iteration_steps)
         ticks = map(self.trainer.ticks_within, (*range(every, steps, every), steps))
         return sorted({tick for tick in ticks if tick > 0})
 
@@ -148,10 +146,8 @@ class Plan:
             trainer = Trainer(entry.task, build, self.numbers(run))
         if is_custom:
             check_method(trainer)
-        setup = trainer.setup_cost
-        if (
-            least := setup + _at_least_an_iteration(entry.steps - setup, trainer, budget)
-        ) > entry.steps:
+        iteration_steps = _iteration_steps(trainer, budget)
+        if entry.steps < (least := trainer.setup_cost + iteration_steps):
             raise InputError(
                 f"steps is {entry.steps:,}, and one update or generation takes {least:,}. "
                 "Raise steps."
@@ -162,7 +158,9 @@ class Plan:
                 f"{MAX_TICKS * trainer.tick:,}. Lower steps."
             )
         check_fits(footprint := Footprint(trainer, entry.play))
-        return Structure(entry, trainer, budget, footprint, self._has_many_runs(run.method))
+        return Structure(
+            entry, trainer, iteration_steps, footprint, self._has_many_runs(run.method)
+        )
 
     def _check_size(self) -> None:
         runs = rows = 0
@@ -183,11 +181,11 @@ class Plan:
         check_comparisons(methods.values(), self.config.settings.seeds)
 
 
-def _at_least_an_iteration(steps: int, trainer: Trainer, budget: Budget) -> int:
-    """`steps`, or what an iteration takes if that is more. A horizon may be a mere safety cap."""
-    if steps >= trainer.cost or not trainer.varies or trainer.task.horizon is None:
-        return max(steps, trainer.cost)
-    return max(steps, math.ceil(trainer.cost * budget.episode_length / trainer.task.horizon))
+def _iteration_steps(trainer: Trainer, budget: Budget) -> int:
+    """What an iteration takes. Where that varies, episodes may end far short of the horizon."""
+    if not trainer.varies or trainer.task.horizon is None:
+        return trainer.cost
+    return math.ceil(trainer.cost * budget.episode_lengths[1] / trainer.task.horizon)
 
 
 def _structural(value: Any) -> Any:

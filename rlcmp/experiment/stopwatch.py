@@ -42,17 +42,19 @@ def _seconds_for_each(plan: Plan, structure: Structure, runs: list[RunName]) -> 
     def evaluate(steps: int) -> Any:
         return assess(snapshots, *slab, *np.array([0, 0, steps], np.uint32))
 
-    evaluation = _extrapolate(evaluate, structure.entry.evaluation.steps)
-    return (_extrapolate(train, total) + evaluation * len(structure.evaluation_ticks)) / len(runs)
+    entry, iteration = structure.entry, structure.iteration_steps // structure.trainer.tick
+    evaluation = _extrapolate(evaluate, 1 if entry.play.by_episode else entry.evaluation.steps)
+    training = _extrapolate(train, total, least=iteration)
+    return (training + evaluation * len(structure.evaluation_ticks)) / len(runs)
 
 
-def _extrapolate(work: Callable[[int], Any], amount: int) -> float:
+def _extrapolate(work: Callable[[int], Any], amount: int, least: int = 1) -> float:
     """The seconds that `work(amount)` would take, from the first part long enough to time."""
-    part = 1
+    part = least
     while True:
         started = time.perf_counter()
         jax.block_until_ready(work(part))
         seconds = time.perf_counter() - started
-        if part == amount or (seconds >= _SAMPLE_SECONDS and part > 1):
+        if part == amount or (seconds >= _SAMPLE_SECONDS and part > least):
             return seconds * amount / part
         part = min(math.ceil(part * 3), amount)

@@ -12,7 +12,7 @@ from rlcmp.config.settings import Settings
 from rlcmp.engine.faults import Fault, raise_worst
 from rlcmp.engine.packing import named, unnamed
 from rlcmp.engine.trainer import Identity, Run
-from rlcmp.errors import Interrupted
+from rlcmp.errors import InputError, Interrupted
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.metric_rows import mean_metrics
 from rlcmp.experiment.progress import Progress
@@ -120,6 +120,11 @@ class BatchTraining:
         raise_worst(self._structure.trainer.spec, faults, diverged)
         scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
         ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
+        if self._tick == self._total and not ticks.all():
+            raise InputError(
+                "a run's first update or generation took more than all its steps. Raise steps, or "
+                "lower population or fitness_episodes, and choose another --out."
+            )
         steps = [self._structure.trainer.steps_after(spent) for spent in ticks.tolist()]
         self._batch.scores.append(Scores(self._tick, steps, *scored))
         if self._keep == "all" or (self._keep == "last" and self._tick == self._total):

@@ -98,17 +98,16 @@ class Evolution(Method):
         genomes, asked = _in_32_bits(strategy.ask(noise.fold_in(key, 0), state.search, settings))
         fitness, ledger = self.fitness.measure(space, genomes, state.ledger, noise.fold_in(key, 1))
 
-        # Taking off one of them first keeps a tie exact.
-        advantages = (fitness - fitness[0]) - (fitness - fitness[0]).mean()
-        scale = state.fitness_scale.plus(advantages)
+        lead = _leads(fitness)
+        scale = state.fitness_scale.plus(lead)
         # evosax minimises.
         if self.strategy in _BY_GRADIENT:  # Ranks would make a rare disaster a small loss.
-            costs = -_LIKE_RANKS * advantages / scale.value
+            costs = -_LIKE_RANKS * lead / scale.value
         else:  # Its weights assume no ties. Individuals come in random order, which breaks them.
-            costs = jnp.argsort(jnp.argsort(-fitness)).astype(jnp.float32)
+            costs = jnp.argsort(jnp.argsort(-lead)).astype(jnp.float32)
         told = _in_32_bits(strategy.tell(noise.fold_in(key, 2), genomes, costs, asked, settings)[0])
         # Where all are tied there is nothing to learn, and chance alone would move sigma.
-        search = optax.tree.where(fitness.max() == fitness.min(), asked, told)
+        search = optax.tree.where(lead.any(), told, asked)
 
         state = EvolutionState(search, scale, ledger, space.snapshot(search.mean, ledger))
         return Logged(state, fitness_metrics(fitness) | {"sigma": search.std})
@@ -138,6 +137,16 @@ class Evolution(Method):
         return strategy, settings if self.strategy == "open_es" else settings.replace(
             std_init=sigma
         )
+
+
+def _leads(fitness: Array) -> Array:
+    """Each individual's fitness less the mean, and exactly 0 if all are tied.
+
+    One under which no time passed has no finite fitness, and counts as the worst.
+    """
+    is_finite = jnp.isfinite(fitness)
+    above_worst = jnp.where(is_finite, fitness - fitness.min(where=is_finite, initial=jnp.inf), 0)
+    return above_worst - above_worst.mean()
 
 
 def _in_32_bits(tree: Any) -> Any:

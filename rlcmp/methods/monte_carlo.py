@@ -19,11 +19,11 @@ from rlcmp.engine.method import Metrics
 from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
 from rlcmp.errors import InputError
-from rlcmp.methods.parts.criteria import TYPICAL_VALUE
+from rlcmp.methods.parts.criteria import value_unit
 from rlcmp.methods.parts.exploration import EpsilonGreedy, epsilon_greedy
 from rlcmp.methods.parts.losses import squared_error
 from rlcmp.methods.parts.optimizers import adam, gradient_norm
-from rlcmp.methods.parts.tabular import TIE_BREAKER, average_into_table
+from rlcmp.methods.parts.tabular import average_into_table
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import ActionValues
 from rlcmp.models.network import Network
@@ -75,7 +75,7 @@ class MonteCarlo(Learner):
 
     version = 2
 
-    architecture: Architecture = part(Architecture, layer_norm=True, initial_value=TIE_BREAKER)
+    architecture: Architecture = part(Architecture)
     exploration: EpsilonGreedy = part(EpsilonGreedy)
     gamma: float = option(1.0, "Discount for one unit of time.", at_least=0, at_most=1)
     learning_rate: float = option(
@@ -138,7 +138,7 @@ class MonteCarlo(Learner):
         self, state: Any, observations: Observation, actions: Array, returns: Array, complete: Array
     ) -> tuple[MonteCarloState, Metrics]:
         scale = state.return_scale.plus(jnp.where(complete, returns, 0))
-        targets = returns * (TYPICAL_VALUE / scale.value)
+        targets = returns / value_unit(scale)
 
         def mean_loss(params: Any) -> Array:
             value = vmap(lambda seen, action: self.network(params, seen)[action], leading_axes=2)

@@ -44,7 +44,7 @@ class Pqn(Learner):
     version = 2
 
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture, layer_norm=True)
+    architecture: Architecture = part(Architecture)
     objective: Criterion = part(Criterion)
     step_size: LearningRate = part(LearningRate)
     workers: int = option(16, "Copies of the task that share the model.", at_least=1, at_most=2**20)

@@ -28,7 +28,7 @@ from rlcmp.methods.parts.optimizers import (
     gradient_norm,
     rmsprop,
 )
-from rlcmp.methods.parts.tabular import TIE_BREAKER, check_table_batch, update_table
+from rlcmp.methods.parts.tabular import check_table_batch, update_table
 from rlcmp.methods.parts.traces import Traces
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import ActionValues
@@ -56,7 +56,7 @@ class QLearning(Learner):
     version = 2
 
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture, layer_norm=True, initial_value=TIE_BREAKER)
+    architecture: Architecture = part(Architecture)
     objective: Criterion = part(
         Criterion,
         gamma=one_minus_log_uniform(2e-3, 0.2),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlcmp.errors import InputError
-from rlcmp.models.heads import Head
+from rlcmp.models.heads import ActionValues, Head
 from rlcmp.models.network import Network
 from rlcmp.models.table import Table
 from rlcmp.models.torsos import Cnn, Gru, Mlp, Torso, UsersModule
@@ -45,9 +45,15 @@ class Architecture:
     activation: Literal["relu", "tanh"] = option(
         "relu", "What follows each hidden layer.", when=_LAYERED
     )
-    layer_norm: bool = option(False, "Normalise each hidden layer.", when=_LAYERED)
+    layer_norm: bool | None = option(
+        None,
+        "Normalise each hidden layer. Unset: only in networks of action values.",
+        when=_LAYERED,
+    )
     initial_value: float = option(
-        1.0, "Cells start uniformly between 0 and this.", when={"model": ("table",)}
+        1e-20,
+        "Cells start uniformly between 0 and this. The default only breaks ties, in any unit.",
+        when={"model": ("table",)},
     )
     head: Custom | None = option(
         None,
@@ -80,10 +86,11 @@ class Architecture:
             return Table(space, head.outputs, self.initial_value)
         if self.model == "linear":
             return Torso()
+        layer_norm = isinstance(head, ActionValues) if self.layer_norm is None else self.layer_norm
         if self.model == "cnn":
-            cnn = Cnn(self.hidden, self.activation, self.layer_norm, self.channels)
+            cnn = Cnn(self.hidden, self.activation, layer_norm, self.channels)
             cnn.check(space.feature_shapes())
             return cnn
         if self.model == "gru" and not self.hidden:
             raise InputError('hidden is empty, and model "gru" needs the width of its memory.')
-        return (Gru if self.model == "gru" else Mlp)(self.hidden, self.activation, self.layer_norm)
+        return (Gru if self.model == "gru" else Mlp)(self.hidden, self.activation, layer_norm)

@@ -33,7 +33,7 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = x.size, self.width
         kernel = self.param("kernel", lambda key: self.gain * lecun_uniform(key, shape))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
         if kernel.size > _SMALL_LAYER:
             return x.ravel() @ kernel + bias
         # The same product. Unflattened, it can fuse with whatever makes `x`.
@@ -46,8 +46,8 @@ class LayerNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (len(x), *[1] * (x.ndim - 1))
-        scale = self.param("scale", nn.initializers.ones, (len(x),)).reshape(shape)
-        bias = self.param("bias", nn.initializers.zeros, (len(x),)).reshape(shape)
+        scale = self.param("scale", nn.initializers.ones, (len(x),), jnp.float32).reshape(shape)
+        bias = self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32).reshape(shape)
         centred = x - x.mean()
         return centred * jax.lax.rsqrt((centred**2).mean() + 1e-6) * scale + bias
 
@@ -66,5 +66,5 @@ class PatchConvolution(nn.Module):
         shifts = [(down, across) for down in range(KERNEL) for across in range(KERNEL)]
         patches = jnp.concatenate([image[:, y : y + height, x : x + width] for y, x in shifts])
         kernel = self.param("kernel", lecun_uniform, (len(patches), self.channels))
-        bias = self.param("bias", nn.initializers.zeros, (self.channels,))
+        bias = self.param("bias", nn.initializers.zeros, (self.channels,), jnp.float32)
         return jnp.tensordot(kernel, patches, (0, 0)) + bias[:, None, None]

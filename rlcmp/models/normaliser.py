@@ -1,7 +1,8 @@
 """Standardise observations by running statistics, so that their units and origin do not matter."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -48,3 +49,14 @@ class Normaliser(NamedTuple):
         # Faster than `jnp.clip`, whose care for NaNs costs several instructions.
         standard = jnp.where(standard < -self.limit, -self.limit, standard)
         return jnp.where(standard > self.limit, self.limit, standard)
+
+
+def unclipped(params: Any) -> Any:
+    """`params`, whose normalisers pass on values of any size, for the elements that have varied."""
+
+    def lifted(node: Any) -> Any:
+        if not isinstance(node, Normaliser):
+            return node
+        return node._replace(limit=jnp.where(node.deviation.is_known, _HUGE, node.limit))
+
+    return jax.tree.map(lifted, params, is_leaf=lambda node: isinstance(node, Normaliser))

@@ -33,10 +33,8 @@ class Torso:
 
     def is_image(self, space: Space) -> bool:
         """Whether it is [height, width, channels], with the same finite bounds everywhere."""
-        is_even = (
-            np.ptp(space.low) == np.ptp(space.high) == 0 if np.all(space.finite_bounds()) else False
-        )
-        return len(space.shape) == 3 and bool(is_even)
+        is_bounded_image = len(space.shape) == 3 and np.all(space.finite_bounds())
+        return bool(is_bounded_image and np.ptp(space.low) == np.ptp(space.high) == 0)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class RunningScale(NamedTuple):
 
     def plus(self, batch: Array) -> "RunningScale":
         """`batch` has any leading axes, and then the shape of the scale."""
-        shape, weight = self.absolute.shape, self.next_weight
+        batch, shape, weight = batch.astype(jnp.float32), self.absolute.shape, self.next_weight
         return RunningScale(
             self.absolute + weight * (mean_to(shape, abs(batch)) - self.absolute),
             self.squared + weight * (mean_to(shape, batch**2) - self.squared),

@@ -45,12 +45,16 @@ class Depends:
 
 
 @dataclass(frozen=True, eq=False)
-class IfSet:
-    """A default that follows from whether the config sets any of some earlier options."""
+class IfRange:
+    """A default that follows from whether the first of `others` to have an effect is a range."""
 
     others: tuple[str, ...]
     then: Any
     otherwise: Any
+
+    def given(self, values: Mapping[str, Any]) -> Any:
+        first = next((values[name] for name in self.others if name in values), None)
+        return self.then if isinstance(first, Search) and first.kind in RANGES else self.otherwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +78,7 @@ def option(
     """A dataclass field that users can set.
 
     Args:
-        default: a value, a `Search` (tuned when left out), `REQUIRED`, or a `Depends`, `IfSet`
+        default: a value, a `Search` (tuned when left out), `REQUIRED`, or a `Depends`, `IfRange`
             or `Auto`.
         doc: one line for `rlcmp list`.
         when: the option has an effect only while these earlier options hold one of these values.

@@ -11,7 +11,7 @@ from rlcmp.options.declaration import (
     REQUIRED,
     Auto,
     Depends,
-    IfSet,
+    IfRange,
     Option,
     options_of,
     takes_any_key,
@@ -83,12 +83,8 @@ def resolve_options(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
         if not all(_can_be(resolved.get(other), values) for other, values in declared.when.items()):
             continue
         value = given.get(name, declared.default)
-        if isinstance(value, IfSet):
-            value = (
-                value.then
-                if set(value.others) & given.keys() & resolved.keys()
-                else value.otherwise
-            )
+        if isinstance(value, IfRange):
+            value = value.given(resolved)
         if isinstance(value, Depends) and not isinstance(resolved.get(value.on), Search):
             value = value.given(resolved.get(value.on))
         if not isinstance(value, Depends | Auto):

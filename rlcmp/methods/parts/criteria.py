@@ -17,11 +17,11 @@ from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.method import Metrics
 from rlcmp.engine.rollout import Transition
 from rlcmp.numerics.scale import RunningScale
-from rlcmp.options.declaration import IfSet, option
+from rlcmp.options.declaration import IfRange, option
 from rlcmp.options.search import log_uniform, one_minus_log_uniform
 from rlcmp.tasks.spec import Observation, TaskSpec
 
-TYPICAL_VALUE = 5.0
+_TYPICAL_VALUE = 5.0
 """The size that normalised returns have: enough to stand out from a fresh network's outputs."""
 _DIFFERENTIAL_MEMORY = 0.9
 """Less the gain, values no longer grow with the horizon. Their size is judged at this discount."""
@@ -51,7 +51,7 @@ class CriterionState(NamedTuple):
     @property
     def reward_unit(self) -> Any:
         """What a value of 1 is in the task's units."""
-        return 1.0 if self.return_scale is None else self.return_scale.value / TYPICAL_VALUE
+        return 1.0 if self.return_scale is None else value_unit(self.return_scale)
 
     @property
     def time_unit(self) -> Any:
@@ -81,7 +81,7 @@ class Criterion:
         at_least=0,
     )
     time_unit: Literal["clock", "step"] = option(
-        IfSet(("gamma", "beta"), "clock", "step"),
+        IfRange(("gamma", "beta"), "step", "clock"),
         "The time that gamma and beta are for: 1 on the task's clock, or a typical step.",
     )
     normalise_rewards: bool = option(
@@ -151,6 +151,8 @@ class Criterion:
 
         means = td_errors.mean(0), terms.elapsed.mean(0)
         moved = lax.scan(turn, jnp.float32(0), means)[0] if in_turn else self.beta * means[0].mean()
+        if state.return_scale is not None:  # Before the first reward, errors have no unit.
+            moved = jnp.where(state.return_scale.is_known, moved, 0)
         return state._replace(
             gain=state.gain + moved * state.reward_unit / self._gain_time(task, state)
         )
@@ -181,6 +183,11 @@ class Criterion:
         """One unit of `elapsed`, on the clock of the gain."""
         counts_episodes = task.horizon is not None and self.criterion in ("average", "rvi")
         return 1.0 if counts_episodes else state.time_unit
+
+
+def value_unit(return_scale: RunningScale) -> Array:
+    """What a network's value of 1 should stand for, where returns have this scale."""
+    return return_scale.value / _TYPICAL_VALUE
 
 
 def _add_to_return(carried: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from rlcmp.engine.method import Metrics
 from rlcmp.engine.policy import Policy, random_agent
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import DeterministicPolicy
+from rlcmp.models.normaliser import unclipped
 from rlcmp.models.variables import filled_in, frozen, trainable
 from rlcmp.numerics import noise
 from rlcmp.options.declaration import Auto, Depends, option, part
@@ -74,14 +75,20 @@ def _fitness_length(budget: Budget, values: Mapping[str, Any]) -> float:
     return min(length, budget.steps / (_FEWEST_GENERATIONS * values.get("population", 8)))
 
 
-def _default_steps(budget: Budget, values: Mapping[str, Any]) -> int | None:
+def _episode_length(budget: Budget) -> float:
+    """If random episodes differ in length, a good policy's may last up to the horizon."""
+    shortest, longest = budget.episode_lengths
+    return longest if shortest == longest else math.sqrt(longest * (budget.task.horizon or 0))
+
+
+def _default_steps(budget: Budget, values: Mapping[str, Any]) -> Any:
     return None if budget.task.horizon else math.ceil(_fitness_length(budget, values))
 
 
 def _default_episodes(budget: Budget, values: Mapping[str, Any]) -> int | None:
     if budget.task.horizon is None or isinstance(budget.task, EnumerableTask):
         return None
-    return max(round(_fitness_length(budget, values) / budget.episode_length), 1)
+    return max(round(_fitness_length(budget, values) / _episode_length(budget)), 1)
 
 
 def _default_population(budget: Budget, values: Mapping[str, Any]) -> int:
@@ -89,7 +96,7 @@ def _default_population(budget: Budget, values: Mapping[str, Any]) -> int:
         length = values.get("fitness_steps") or _default_steps(budget, values)
     else:
         episodes = values.get("fitness_episodes") or _default_episodes(budget, values)
-        length = _episodes(budget.task, episodes) * budget.episode_length
+        length = _episodes(budget.task, episodes) * _episode_length(budget)
     return 8 * min(max(round(math.sqrt(budget.steps / length) / 16), 1), 32)
 
 
@@ -138,7 +145,7 @@ class Fitness:
         """The genome of a freshly initialised network, and the first ledger.
 
         Observations are normalised by the statistics of some random play, which then stay fixed,
-        so that a genome means the same in every generation.
+        so that a genome means the same in every generation. Good play may go far beyond them.
         """
         task, variables, fault = space.task, space.network.init(key), FaultRecord.blank()
         if steps := self.steps_to_start(space) // _SURVEY_WORKERS:
@@ -153,7 +160,7 @@ class Fitness:
             workers = rollout.start_workers(task, agent, noise.fold_in(key, 0, 3), _SURVEY_WORKERS)
             variables = space.network.observing(variables, rollout.observe_all(task, workers))
             workers, variables = lax.fori_loop(0, steps, survey, (workers, variables))
-            fault = FaultRecord(worst_fault(workers))
+            variables, fault = unclipped(variables), FaultRecord(worst_fault(workers))
         return ravel_pytree(trainable(variables))[0], Ledger(
             constants=frozen(variables),
             steps=None if task.horizon is None else jnp.uint32(0),

@@ -14,8 +14,6 @@ from rlcmp.tasks.spec import Observation, TaskSpec
 
 # Samples of one update are compared in pairs, to find those that share a cell.
 MAX_SAMPLES = 4096
-TIE_BREAKER = 1e-20
-"""An `initial_value` that orders untried actions at random, and is nothing in any unit."""
 
 
 def check_table_batch(samples: int) -> None:
