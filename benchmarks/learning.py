@@ -1,6 +1,6 @@
 """Run every method by its name alone on varied tasks, and print how much of each it learns.
 
-    python benchmarks/learning.py [--tasks A B] [--methods C D] [--python PYTHON] [--out FOLDER]
+    python benchmarks/learning.py [--tasks A B] [--methods C D] [--trials 16] [--python PYTHON]
 
 A score is placed between random play (0) and the best that is known (1). The same command resumes.
 `--python` trains with the rlcmp that is installed for another interpreter.
@@ -19,6 +19,7 @@ from timing import machine, timed, write_config
 import rlcmp
 from rlcmp.config.catalog import METHODS
 from rlcmp.config.parsing import parse_config
+from rlcmp.config.settings import Settings
 from rlcmp.config.source import read_source
 from rlcmp.experiment.scoring import chance_score
 
@@ -107,7 +108,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=4)
+    parser.add_argument("--trials", type=int, default=Settings.trials)
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
     arguments = parser.parse_args()
