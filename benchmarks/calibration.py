@@ -24,7 +24,7 @@ _MOST_RUNS = 200_000
 
 def final_runs(pairs: int, seeds: int, trials: int, steps: int, folder: Path) -> list[pd.DataFrame]:
     """For each pair, the final runs of both methods."""
-    method = {"name": "q_learning", "criterion": "average", "target_period": 0}
+    method = {"name": "q_learning", "model": "linear", "criterion": "average", "target_period": 0}
     at_once, tables = _MOST_RUNS // (2 * seeds * (trials + 1)), []
     for first in range(0, pairs, at_once):
         config = {

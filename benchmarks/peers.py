@@ -22,6 +22,7 @@ from timing import RLCMP, machine, run_seconds, timed, write_config
 
 RUNS, GYMNAX = 16, "0.0.9"
 _SHARED = {"epochs": 5, "gamma": 0.99, "learning_rate": 7.5e-4, "anneal": False}
+_SHARED |= {"max_gradient_norm": 0.5, "normalise_observations": False, "normalise_rewards": False}
 _PPO = {
     "name": "ppo",
     "workers": 5,
@@ -29,9 +30,12 @@ _PPO = {
     "minibatches": 5,
     "lambda": 0.95,
     "entropy": 0.01,
+    "early_entropy": 0.0,
 }
 _PQN = {"name": "pqn", "workers": 16, "rollout": 128, "minibatches": 16}
+_PQN |= {"lambda": 0.9, "epsilon_fraction": 0.3}
 _ES = {"name": "evolution", "population": 64, "sigma": 0.3, "learning_rate": 0.1}
+_ES |= {"fitness_episodes": 1, "normalise_observations": False}
 CASES = {
     "ppo": (100_000, 3, _PPO | _SHARED),
     "pqn": (131_072, 3, _PQN | _SHARED),

@@ -35,7 +35,9 @@ def measure(runs: int, steps: int) -> list[float]:
         "trials": 9,
         "evaluation": {"steps": 200},
         "tasks": {"queue": {"lookahead": 5}},
-        "methods": {"q_learning": {"criterion": {"compare": ["discounted", "average"]}}},
+        "methods": {
+            "q_learning": {"model": "linear", "criterion": {"compare": ["discounted", "average"]}}
+        },
     }
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()

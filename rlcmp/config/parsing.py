@@ -187,8 +187,8 @@ def _task_entry(
     options = resolve_options(variant.cls, check_options(variant.cls, variant.options, path))
     with located(path[:-1]), blaming("making the task"):
         task = construct(variant.cls, options, folder)
+        evaluation = evaluation.changed(own, is_episodic=is_episodic(task))
     check_has_episodes(f"{path}evaluation.", own.get("episodes"), [task])
-    evaluation = evaluation.changed(own, is_episodic=is_episodic(task))
     return TaskEntry(variant.name, options, steps, evaluation, task)
 
 
