@@ -61,7 +61,7 @@ CASES = {
     # The most that an episode can pay.
     "catch": Case(_gymnax("Catch-bsuite"), 200_000, 1),
     "deep_sea": Case(_gymnax("DeepSea-bsuite"), 200_000, 0.99),
-    # Written after the defaults were fixed, and never used to choose one.
+    # Held out: no default was chosen on these.
     "house": Case(_own("House"), 200_000, House.optimum()),
     "insurance": Case(_own("Insurance"), 300_000, Insurance.optimum()),
     "taxi": Case(_own("Taxi"), 200_000, Taxi.optimum()),
