@@ -146,7 +146,7 @@ class Plan:
             trainer = Trainer(entry.task, build, self.numbers(run))
         if is_custom:
             check_method(trainer)
-        iteration_steps = _iteration_steps(trainer, budget)
+        iteration_steps = _iteration_steps(trainer, entry, budget)
         if entry.steps < (least := trainer.setup_cost + iteration_steps):
             raise InputError(
                 f"steps is {entry.steps:,}, and one update or generation takes {least:,}. "
@@ -181,9 +181,11 @@ class Plan:
         check_comparisons(methods.values(), self.config.settings.seeds)
 
 
-def _iteration_steps(trainer: Trainer, budget: Budget) -> int:
-    """What an iteration takes. Where that varies, episodes may end far short of the horizon."""
-    if not trainer.varies or trainer.task.horizon is None:
+def _iteration_steps(trainer: Trainer, entry: TaskEntry, budget: Budget) -> int:
+    """The most that an iteration takes or, if that would not fit, what real episodes make it."""
+    room = min(entry.evaluation.every or entry.steps, entry.steps - trainer.setup_cost)
+    # Playing episodes costs a compilation, so only where the answer matters.
+    if trainer.cost <= room or not trainer.varies or trainer.task.horizon is None:
         return trainer.cost
     return math.ceil(trainer.cost * budget.episode_lengths[1] / trainer.task.horizon)
 
