@@ -110,7 +110,7 @@ def log_axis(panel: Axes, base: int = 10) -> None:
     panel.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     panel.xaxis.set_minor_locator(ticker.NullLocator())
     low, high = panel.get_xlim()
-    if base == 10 and high < 30 * low:
+    if base == 10 and high < 100 * low:
         multiples = (1, 2, 5) if high < 10 * low else (1, 3)
         panel.xaxis.set_major_locator(ticker.LogLocator(subs=multiples))
 
