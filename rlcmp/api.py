@@ -44,7 +44,7 @@ def run(
     from rlcmp.experiment.offline import remember_config
 
     with locked(folder):
-        train_experiment(plan, folder, show_progress=progress)
+        train_experiment(plan, folder, lambda: report(folder), show_progress=progress)
         remember_config(folder, plan.config)
         results = report(folder) if hosts.is_leader() else None
         hosts.meet()
@@ -65,21 +65,24 @@ def load(folder: Folder) -> "Results":
     return Results.load(Path(folder).expanduser())
 
 
-def report(source: Folder, out: Folder | None = None) -> "Results":
+def report(source: Folder, out: Folder | None = None, overrides: Overrides = ()) -> "Results":
     """Write the report, tables and figures of stored results. Nothing is trained.
 
     Args:
         source: an experiment's folder, or a CSV file of `task, method, seed, score` and,
             optionally, `step`.
         out: the folder for a CSV file's report; by default `runs/<file name>`.
+        overrides: for a CSV file, keys of [verdict], as in `{"verdict.margin": 0.1}`.
     """
     from rlcmp.results import Results
 
     path = Path(source).expanduser()
     if path.is_file():
-        results = Results.from_scores(path, _out_folder(out, path.stem))
+        results = Results.from_scores(path, _out_folder(out, path.stem), overrides)
     elif out is not None and path.is_dir():
         raise InputError("--out is for a CSV file. An experiment's report goes in its own folder.")
+    elif overrides and path.is_dir():
+        raise InputError("--set is for a CSV file. For an experiment, give it to `rlcmp run`.")
     elif not path.exists():
         raise InputError(
             f"there is no {path}. Give an experiment's folder or a CSV file of scores."

@@ -18,7 +18,7 @@ rlcmp finds out which reinforcement learning method is better on a task.
   rlcmp run CONFIG --dry_run                         check it; print runs, steps and memory
   rlcmp evaluate DIR [--set evaluation.steps=N]...   restore checkpoints, score greedy policies
   rlcmp report DIR                                   redo report.html, tables and figures
-  rlcmp report SCORES.csv [--out DIR]                the same for scores from any other tool
+  rlcmp report SCORES.csv [--set verdict.margin=X]   the same for scores from any other tool
   rlcmp solve CONFIG                                 the exact optimum of each task that has one
   rlcmp list [NAME]                                  tasks, methods, their options; shipped configs
 
@@ -61,7 +61,7 @@ def _evaluate(values: flags.FlagValues, folder: str) -> object:
 
 
 def _report(values: flags.FlagValues, folder: str) -> object:
-    return rlcmp.report(folder, values.out)
+    return rlcmp.report(folder, values.out, values.set)
 
 
 def _solve(values: flags.FlagValues, config: str) -> None:
@@ -85,7 +85,7 @@ _COMMANDS = {
         _run, "CONFIG", ("out", "set", "dry_run", "progress", "coordinator", "hosts", "host_id")
     ),
     "evaluate": _Command(_evaluate, "DIR", ("set", "progress")),
-    "report": _Command(_report, "DIR", ("out",)),
+    "report": _Command(_report, "DIR", ("out", "set")),
     "solve": _Command(_solve, "CONFIG", ("set",)),
     "list": _Command(_list, "[NAME]"),
 }

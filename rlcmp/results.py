@@ -12,10 +12,11 @@ from rlcmp.analysis import report
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
+from rlcmp.analysis.score_questions import look_at_scores
 from rlcmp.config.columns import RUN_COLUMNS
 from rlcmp.config.source import Overrides
-from rlcmp.errors import InputError, notify
-from rlcmp.store.manifest import Manifest, read_manifest, refuse_foreign_outputs
+from rlcmp.errors import InputError, located, notify
+from rlcmp.store.manifest import Manifest, looks_with, read_manifest, refuse_foreign_outputs
 from rlcmp.store.tables import read_csv, write_csv
 from rlcmp.system.files import check_writable, storing, write_text
 
@@ -39,7 +40,7 @@ class Results:
         if not manifest.looks:
             raise InputError(f"{folder} is not finished. Repeat its `rlcmp run` command to go on.")
         if not manifest.complete:
-            notify(f"{folder} is being extended. These are its results from before that.")
+            notify(f"{folder} is not finished. These are the results of its last verdict.")
         versions = ", ".join(f"{name} {version}" for name, version in manifest.versions.items())
         devices = f"{len(manifest.devices)} × {manifest.devices[0]}"
         evidence = Evidence(
@@ -47,16 +48,21 @@ class Results:
             title=(folder / manifest.trained_in).resolve().name,
             config=manifest.config,
             task_facts=manifest.tasks,
-            look=len(manifest.looks),
+            looks=manifest.looks,
+            tuned_for=manifest.tuned_for,
+            is_finished=manifest.complete,
             provenance=f"Trained on {devices}, with {versions}.",
             budgets=None if manifest.trained_in == "." else read_csv(folder / "budgets.csv"),
         )
         return cls(folder, evidence, manifest)
 
     @classmethod
-    def from_scores(cls, path: Path, folder: Path) -> "Results":
+    def from_scores(cls, path: Path, folder: Path, overrides: Overrides = ()) -> "Results":
         """The results in another tool's CSV file, claiming `folder` for their report."""
-        evidence = Evidence(read_scores(path), path.stem, provenance=f"Scores from {path.name}.")
+        runs = read_scores(path)
+        with located(str(path)):
+            looks = [look_at_scores(runs, overrides)]
+        evidence = Evidence(runs, path.stem, looks=looks, provenance=f"Scores from {path.name}.")
         check_writable(folder)
         if (
             not (folder / _SCORES_MARK).is_file()
@@ -127,7 +133,7 @@ class Results:
         """Score all stored policies again, into the next free folder under `evaluations/`."""
         experiment = self._open(overrides)
         if not experiment.manifest.complete:
-            raise InputError(f"{self.folder} is being extended. Finish its `rlcmp run` first.")
+            raise InputError(f"{self.folder} is not finished. Finish its `rlcmp run` first.")
         check_writable(experiment.folder)
         table = experiment.evaluate(show_progress=show_progress)
         folder = _new_numbered_folder(experiment.folder / "evaluations")
@@ -135,6 +141,7 @@ class Results:
         write_csv(folder / "budgets.csv", self.findings.budgets)
         config = experiment.plan.config.as_tables()
         changed: dict[str, Any] = {"config": config, "rows": len(table), "trained_in": "../.."}
+        changed["looks"] = looks_with(experiment.folder, experiment.plan.look)
         dataclasses.replace(experiment.manifest, **changed).write(folder)
         return Results.load(folder)
 
@@ -162,7 +169,7 @@ class Results:
 
 def _read_runs(path: Path, manifest: Manifest) -> pd.DataFrame:
     runs = read_csv(path)
-    # An extension writes its table just before its manifest.
+    # A round writes its table just before its manifest.
     is_exact = manifest.complete and manifest.rows
     is_whole = len(runs) == manifest.rows if is_exact else len(runs) >= manifest.rows
     has_cells = set(RUN_COLUMNS) <= set(runs) and runs["diverged"].dtype == bool
@@ -172,13 +179,18 @@ def _read_runs(path: Path, manifest: Manifest) -> pd.DataFrame:
             f"{path} has been cut short or changed. "
             f"Repeat the `rlcmp {command}` command, which writes it again and trains nothing."
         )
-    return runs
+    if manifest.complete:
+        return runs
+    pairs = pd.MultiIndex.from_frame(runs[["task", "method"]])
+    seeds = pd.Series(manifest.seeds_of_pairs()).reindex(pairs, fill_value=0).to_numpy()
+    is_later = (runs["seed"] >= seeds) & ((runs["phase"] == "final") | (seeds == 0))
+    return runs[~is_later].reset_index(drop=True)
 
 
 def _has_all_seeds(runs: pd.DataFrame, manifest: Manifest) -> bool:
     finals = runs[runs["phase"] == "final"].dropna(subset=["score"])
     count = len(finals.drop_duplicates(["task", "method", "seed"]))
-    return count >= manifest.looks[-1] * len(manifest.compared)
+    return count >= sum(manifest.seeds_of_pairs().values())
 
 
 def _new_numbered_folder(parent: Path) -> Path:

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.analysis.statistics import ALPHA
+from rlcmp.analysis.ledger import ALPHA
 
 _RESAMPLES = 2_000
 

@@ -1,10 +1,17 @@
 """All that an analysis works from."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
+
+from rlcmp.analysis.ledger import Ledger
+from rlcmp.config.columns import RUNG
+from rlcmp.config.question import Look, Question
+
+_RUN = ["task", "method", "phase", "seed", "trial"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,9 +22,12 @@ class Evidence:
     config: dict[str, Any] = field(default_factory=dict)
     """The resolved config; empty for scores from another tool."""
     task_facts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By task label: its `unit` and, where known, its `optimum` and `among` what, or a `bound`."""
-    look: int = 1
-    """Which verdict on these methods this is, as seeds have been added."""
+    """By task label: its `unit` and, where known, `random_play`, `optimum`, `among` or `bound`."""
+    looks: list[Look] = field(default_factory=list)
+    """All that have been taken at these runs, this one last. With none, all pairs are asked for."""
+    tuned_for: dict[str, str] = field(default_factory=dict)
+    """By task label, the measure by which trials were chosen."""
+    is_finished: bool = True
     provenance: str = ""
     budgets: pd.DataFrame | None = None
     """What training spent, where `runs` are from a later evaluation and cannot tell."""
@@ -34,20 +44,56 @@ class Evidence:
     def last(self) -> pd.DataFrame:
         """The last evaluation of each run."""
         ordered = self.runs.sort_values("step", kind="stable")
-        last = ordered.drop_duplicates(["task", "method", "phase", "seed", "trial"], keep="last")
+        last = ordered.drop_duplicates(_RUN, keep="last")
         return last.sort_index()
 
     @cached_property
+    def questions(self) -> Look:
+        if self.looks:
+            return self.looks[-1]
+        methods = self.runs.groupby("task", sort=False)["method"].unique()
+        return {str(task): Question(list(labels)) for task, labels in methods.items()}
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.looks or [self.questions])
+
+    @cached_property
     def final(self) -> pd.DataFrame:
-        """The scores that enter a verdict: one for each task, method and seed."""
-        return self.last[self.last["phase"] == "final"]
+        """The scores that enter a verdict: one for each task, method and seed, by its measure."""
+        final = _none_gains_by_diverging(self.last[self.last["phase"] == "final"])
+        if by_area := [task for task in self.tasks if self.measure(task) == "area"]:
+            curves = self.runs[(self.runs["phase"] == "final") & self.runs["task"].isin(by_area)]
+            areas = _areas(_none_gains_by_diverging(curves))
+            final = final.assign(score=areas.reindex(final.index).fillna(final["score"]))
+        return final
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
         return self.last[self.last["phase"] == "tune"]
 
+    @cached_property
+    def sampled(self) -> pd.DataFrame:
+        """The tuning runs that no earlier result chose: of each method, those of its first rung."""
+        if RUNG not in self.tuning:
+            return self.tuning
+        rungs = self.tuning[RUNG].fillna(0)
+        first = rungs.groupby([self.tuning["task"], self.tuning["method"]]).transform("min")
+        return self.tuning[rungs == first]
+
+    def measure(self, task: str) -> str:
+        return self.questions[task].verdict.measure
+
     def unit(self, task: str) -> str:
         return self.task_facts.get(task, {}).get("unit", "score")
+
+    def measured_in(self, task: str) -> str:
+        """The unit of the scores that enter a verdict."""
+        return self.unit(task) + ", mean over training" * (self.measure(task) == "area")
+
+    def random_play(self, task: str) -> float:
+        """NaN if it is not known."""
+        return self.task_facts.get(task, {}).get("random_play", math.nan)
 
     def optimum(self, task: str) -> float | None:
         return self.task_facts.get(task, {}).get("optimum")
@@ -59,3 +105,20 @@ class Evidence:
             among = facts.get("among", "all")
             return "exact optimum" if among == "all" else f"optimum of {among} policies", optimum
         return None if facts.get("bound") is None else ("upper bound", facts["bound"])
+
+
+def _none_gains_by_diverging(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where healthy runs score below random play, diverged ones score as the worst of those."""
+    if not rows["diverged"].any():
+        return rows
+    worst = rows["score"].where(~rows["diverged"]).groupby(rows["task"]).transform("min")
+    return rows.assign(score=rows["score"].mask(rows["diverged"] & (worst < rows["score"]), worst))
+
+
+def _areas(curves: pd.DataFrame) -> pd.Series:
+    """On each row, its run's mean score, in which each stands for the steps since the last."""
+    curves = curves.sort_values("step", kind="stable")
+    run = curves.groupby(_RUN, sort=False).ngroup()
+    steps = curves["step"].groupby(run).diff().fillna(curves["step"])
+    total = (curves["score"] * steps).groupby(run).transform("sum")
+    return total / steps.groupby(run).transform("sum")

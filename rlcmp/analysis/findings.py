@@ -4,7 +4,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from rlcmp.analysis import aggregate, tuning, verdict
+from rlcmp.analysis import aggregate, notices, recommendation, tuning, verdict
 from rlcmp.analysis.comparisons import compare, summarise
 from rlcmp.analysis.evidence import Evidence
 
@@ -40,7 +40,7 @@ class Findings:
 
     @cached_property
     def recommended(self) -> str:
-        return tuning.recommended_settings(self.evidence)
+        return recommendation.recommended_settings(self.evidence)
 
     @cached_property
     def verdicts(self) -> dict[str, list[str]]:
@@ -54,16 +54,16 @@ class Findings:
     def notices(self) -> list[str]:
         """What may have made the comparison unfair."""
         return [
-            *verdict.short_run_notices(self.evidence.final),
-            *verdict.budget_notices(self.budgets),
-            *verdict.model_notices(self.evidence.config.get("methods", {})),
+            *notices.short_run_notices(self.evidence.final),
+            *notices.budget_notices(self.budgets),
+            *notices.model_notices(self.evidence.config.get("methods", {})),
+            *notices.measure_notices(self.evidence),
             *tuning.edge_notices(self.evidence),
         ]
 
     @property
     def error_rate(self) -> str:
-        tests = len(self.comparisons)
-        return verdict.error_rate(self.evidence, tests) if tests else ""
+        return verdict.error_rate(self.evidence) if len(self.comparisons) else ""
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Those that have something to show, by file name."""

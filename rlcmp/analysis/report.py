@@ -42,10 +42,10 @@ def notebook_html(findings: Findings) -> str:
 
 def terminal_text(findings: Findings) -> str:
     """The summary, and then the verdict."""
-    summary = findings.summary[["task", "method", "seeds", "mean", "low", "high", "diverged"]]
+    headers = ["task", "method", "seeds", "mean", "deviation", "diverged"]
+    summary = findings.summary[headers]
     shown = table_formats.readable(summary.head(_SHOWN_ROWS))
-    headers = ["task", "method", "seeds", "mean", "95% low", "95% high", "diverged"]
-    sides = ["left"] * 2 + ["right"] * 5
+    sides = ["left"] * 2 + ["right"] * 4
     table = tabulate(shown.to_numpy().tolist(), headers, disable_numparse=True, colalign=sides)
     more = f"\n(and {len(summary) - _SHOWN_ROWS} more rows)" * (len(summary) > _SHOWN_ROWS)
     return f"{table}{more}\n\n{verdict_text(findings)}"

@@ -14,6 +14,8 @@ from rlcmp.store.tables import unescape
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 # An exponent needs its sign, or the hash 12e3 would be a number.
 _NUMERIC_SEED = re.compile(r"[+-]?\d{1,40}([.,]\d*)?([eE]\+\d\d?)?")
+_TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _INVISIBLE = re.compile(r"[\s\xad\u200b-\u200f\u2060\ufeff]")
 
@@ -45,6 +47,14 @@ def seeds(cells: pd.Series) -> pd.Series:
     if (unsure := written.str.fullmatch(_AMBIGUOUS) & plain.duplicated(keep=False)).any():
         raise _grouping_error(written, unsure)
     return labels(cells.map(dict(zip(written, plain, strict=True))))
+
+
+def truths(cells: pd.Series) -> pd.Series:
+    """Yes or no, as tools spell them. An empty cell is a no."""
+    values = cells.str.lower().map(_TRUTHS)
+    if (bad := values.isna()).any():
+        raise InputError(f"{_first(cells, bad)}. Write true or false.")
+    return values.astype(bool)
 
 
 def numbers(cells: pd.Series, separator: str) -> pd.Series:

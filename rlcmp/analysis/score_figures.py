@@ -74,7 +74,7 @@ def final_scores(findings: Findings) -> Figure:
         panel.scatter(runs["score"], rows + jitter, 7, colours, alpha=0.4, linewidths=0)
         _draw_intervals(panel, summary[summary["task"] == task], "mean", methods, evidence)
         draw_ceiling(panel.axvline, evidence, task)
-        panel.set_xlabel(evidence.unit(task))
+        panel.set_xlabel(evidence.measured_in(task))
     return figure
 
 

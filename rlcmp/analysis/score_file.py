@@ -17,7 +17,7 @@ from rlcmp.system.files import read_users_text
 
 MAX_BYTES = 500_000_000
 _NEEDED = ("task", "method", "seed", "score")
-_OPTIONAL = ("step", "phase")
+_OPTIONAL = ("step", "phase", "diverged")
 
 
 def read_scores(path: Path) -> pd.DataFrame:
@@ -33,10 +33,12 @@ def read_scores(path: Path) -> pd.DataFrame:
         table["seed"] = score_cells.seeds(table["seed"])
         for name in table.columns.intersection(["score", "step"]):
             table[name] = score_cells.numbers(table[name], separator)
+        if "diverged" in table:
+            table["diverged"] = score_cells.truths(table["diverged"])
         _refuse_repeats(table)
         _refuse_too_many(table)
-    step = table.get("step", 0)
-    table = table.assign(phase="final", trial=0, step=step, diverged=False)
+    step, diverged = table.get("step", 0), table.get("diverged", False)
+    table = table.assign(phase="final", trial=0, step=step, diverged=diverged)
     return table[list(RUN_COLUMNS)]
 
 
@@ -106,7 +108,6 @@ def _refuse_repeats(table: pd.DataFrame) -> None:
 
 def _refuse_too_many(table: pd.DataFrame) -> None:
     seeds = table.groupby(["task", "method"])["seed"].nunique()
-    limits.check_comparisons(seeds.groupby("task").size(), seeds.max())
     limits.check_seed_counts(seeds)
     for name, count, most in (
         ("tasks", table["task"].nunique(), limits.MAX_LABELS),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from rlcmp.analysis.verdict import number
+from rlcmp.analysis.wording import number
 from rlcmp.store.tables import write_csv
 from rlcmp.system.files import write_text
 

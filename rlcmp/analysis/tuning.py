@@ -1,6 +1,5 @@
-"""What the tuning runs say about the fairness of a comparison, and about good settings."""
+"""What the tuning runs say about the fairness of a comparison."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from rlcmp.analysis.difference import ROUNDING
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.config.columns import RUNG
+from rlcmp.config.settings import SHORT_RUNS_IN_ONE
 from rlcmp.options.search import RANGES, Search
-from rlcmp.options.toml_text import plain_text, toml_key, toml_value
+from rlcmp.options.toml_text import plain_text
 
 _EDGE = 0.1
 _EDGE_LEVEL = 0.01
@@ -32,22 +33,32 @@ def searches(evidence: Evidence, method: str) -> dict[str, Search]:
 
 def budgets(evidence: Evidence) -> pd.DataFrame:
     """What each method really spent on each task, and how many of its runs diverged."""
-    last = evidence.last.assign(tuning=evidence.last["phase"] == "tune")
+    last, is_tuning = evidence.last, evidence.last["phase"] == "tune"
+    is_short = last[RUNG] == 0 if RUNG in last else last["phase"] == ""
+    last = last.assign(
+        final=~is_tuning,
+        tuned_seed=last["seed"].where(is_tuning),
+        worth=is_tuning * np.where(is_short, 1 / SHORT_RUNS_IN_ONE, 1),
+        full_step=last["step"].mask(is_short),
+    )
     table = last.groupby(["task", "method"], sort=False).agg(
-        seeds=("seed", "nunique"),
-        trials=("tuning", "sum"),
-        steps_per_run=("step", "mean"),
+        seeds=("final", "sum"),
+        trials=("worth", "sum"),
+        steps_per_run=("full_step", "mean"),
         total_steps=("step", "sum"),
         diverged_share=("diverged", "mean"),
+        tuned_seeds=("tuned_seed", "nunique"),
     )
-    table["trials"] //= table["seeds"]
+    table["trials"] = np.ceil(table["trials"] / table.pop("tuned_seeds").clip(lower=1)).astype(int)
     table["steps_per_run"] = table["steps_per_run"].round().astype(int)
     return table.reset_index()
 
 
 def best_of_trials(runs: pd.DataFrame) -> np.ndarray:
     """The expected best last score among 1, 2, ... of a seed's tuning `runs`, over the seeds."""
-    ordered = np.sort(runs.pivot(index="seed", columns="trial", values="score").to_numpy()).mean(0)
+    scores = runs.assign(trial=runs.groupby("seed").cumcount())
+    scores = scores.pivot(index="seed", columns="trial", values="score").dropna(axis="columns")
+    ordered = np.sort(scores.to_numpy()).mean(0)
     ranks = np.arange(1, len(ordered) + 1)
 
     def expected(drawn: int) -> float:
@@ -82,7 +93,7 @@ def _as_text(value: Any) -> str:
 def sensitivity(evidence: Evidence) -> pd.DataFrame:
     """The share of the variance in the trials' ranks that each searched option explains alone."""
     rows = []
-    for task, method, runs in _groups(evidence.tuning):
+    for task, method, runs in by_method(evidence.sampled):
         for name, search in searches(evidence, method).items():
             used = runs[runs[name].notna()]
             bins = positions(search, used[name])
@@ -104,7 +115,7 @@ def _explained(ranks: pd.Series, bins: Any) -> float:
 def edge_notices(evidence: Evidence) -> list[str]:
     """A sentence for each range whose winners crowd one end more than chance would have them."""
     notices = []
-    for task, method, runs in _groups(evidence.final[~evidence.final["diverged"]]):
+    for task, method, runs in informative_winners(evidence):
         for name, search in searches(evidence, method).items():
             values = runs[name].dropna()
             for end, at_end, chance in _ends(search, values):
@@ -133,52 +144,17 @@ def _ends(search: Search, values: pd.Series) -> Iterator[tuple[float, int, float
             )
 
 
-def recommended_settings(evidence: Evidence) -> str:
-    """For each task and tuned method, a TOML table with the settings of its most central winner.
-
-    That trial really won, whereas the medians of several options might not work together.
-    """
-    tables = []
-    for task, method, runs in _groups(evidence.final[~evidence.final["diverged"]]):
-        if not (searched := searches(evidence, method)):
-            continue
-        # Winners whose rerun went badly were lucky, not good.
-        runs = runs[runs["score"] >= runs["score"].median()]
-        distance = sum(_distance(search, runs[name]) for name, search in searched.items())
-        winner = runs.iloc[int(np.argmin(distance))]
-        table = evidence.config["methods"][method] | {"tasks": [task]}
-        table |= {name: _setting(search, winner[name]) for name, search in searched.items()}
-        # What a search of another option, such as the model, left to its own default range.
-        drawn = winner.drop([*RUN_COLUMNS, *table], errors="ignore").dropna()
-        table |= {
-            name: float(f"{x:.3g}") for name, x in drawn.items() if isinstance(x, float) and x % 1
-        }
-        label = method if len(evidence.tasks) == 1 else f"{method} on {task}"
-        lines = [f"{toml_key(k)} = {toml_value(v)}" for k, v in table.items() if v is not None]
-        tables.append("\n".join([f"[methods.{toml_key(label)}]", *lines]))
-    return "\n\n".join(tables)
+def informative_winners(evidence: Evidence) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """The healthy final runs of each task and tuned method, unless all its trials tied."""
+    trials = evidence.tuning if RUNG not in evidence.tuning else evidence.tuning.fillna({RUNG: 0})
+    by_length = trials.groupby(["task", "method", *[RUNG] * (RUNG in trials)])["score"]
+    low, high = by_length.min(), by_length.max()
+    differ = {key[:2] for key in low.index[high - low > ROUNDING * high.abs()]}
+    for task, method, runs in by_method(evidence.final[~evidence.final["diverged"]]):
+        if (task, method) in differ:
+            yield task, method, runs
 
 
-def _distance(search: Search, values: pd.Series) -> np.ndarray:
-    places = positions(search, values)
-    if search.kind in RANGES:
-        return (places - places.median()).abs().fillna(0).to_numpy()
-    return 1 - places.map(places.value_counts(normalize=True)).fillna(1).to_numpy(float)
-
-
-def _setting(search: Search, cell: Any) -> Any:
-    """The option's value, from its cell in `runs.csv`."""
-    if isinstance(cell, float) and math.isnan(cell):
-        return None
-    if search.kind == "one_minus_log_uniform":
-        return round(1 - float(f"{1 - float(cell):.3g}"), 12)
-    if search.kind in RANGES:
-        return float(f"{float(cell):.3g}")
-    [text] = positions(search, pd.Series([cell], dtype=object))
-    listed = positions(search, pd.Series(search.values, dtype=object))
-    return next(x for x, own in zip(search.values, listed, strict=True) if own == text)
-
-
-def _groups(runs: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
+def by_method(runs: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     for (task, method), group in runs.groupby(["task", "method"], sort=False):
         yield str(task), str(method), group

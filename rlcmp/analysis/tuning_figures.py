@@ -14,17 +14,18 @@ _MAX_DOTS = 1_500
 
 
 def tuning_budget(evidence: Evidence) -> Figure:
-    tasks = list(evidence.tuning["task"].unique())[: task_panels(evidence)]
+    tasks = list(evidence.sampled["task"].unique())[: task_panels(evidence)]
     styles = method_styles(evidence)
     figure, axes = plotting.panels(tasks)
     for panel, task in zip(axes, tasks, strict=True):
-        on_task = evidence.tuning[evidence.tuning["task"] == task]
+        on_task = evidence.sampled[evidence.sampled["task"] == task]
         for method, runs in on_task.groupby("method", sort=False):
-            counts, best = tuning.trial_counts(runs["trial"].nunique()), tuning.best_of_trials(runs)
+            counts = tuning.trial_counts(runs.groupby("seed").size().min())
+            best = tuning.best_of_trials(runs)
             panel.plot(counts, best, markevery=3, linewidth=1.4, **styles[str(method)])
         plotting.log_axis(panel, base=2)
-        panel.set(xlabel="trials", ylabel=f"best {evidence.unit(task)}")
-    plotting.add_legend(figure, {x: styles[x] for x in evidence.tuning["method"].unique()})
+        panel.set(xlabel="settings tried", ylabel=f"best {evidence.unit(task)}")
+    plotting.add_legend(figure, {x: styles[x] for x in evidence.sampled["method"].unique()})
     return figure
 
 
@@ -37,7 +38,7 @@ def sensitivity(evidence: Evidence) -> Figure | None:
     ][:MAX_PANELS]
     if not searched:
         return None
-    runs, label = evidence.tuning, evidence.unit(evidence.tasks[0])
+    runs, label = evidence.sampled, evidence.unit(evidence.tasks[0])
     if len(evidence.tasks) > 1:
         ranks = runs.groupby(["task", "method"])["score"].rank(pct=True)
         runs, label = runs.assign(score=100 * ranks), "percentile on its task"

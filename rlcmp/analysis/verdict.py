@@ -1,210 +1,178 @@
 """Say what the comparisons show, in plain words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from rlcmp.analysis.comparisons import is_decided
+from rlcmp.analysis.difference import unseen_share
 from rlcmp.analysis.evidence import Evidence
-from rlcmp.analysis.statistics import ALPHA, look_level
-from rlcmp.options.toml_text import plain_text
+from rlcmp.analysis.ledger import ALPHA
+from rlcmp.analysis.wording import digits_to_tell, listed, number
 
 _MOST_SEEDS = 100_000
-_SHORT = 0.95
-"""Below this share of another's steps, a run is shorter than rounding to episodes explains."""
-
-
-def number(value: float) -> str:
-    """Four significant digits, without an exponent for numbers of everyday size."""
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+_MOST_SUBJECTS = 6
 
 
 def task_verdict(
     evidence: Evidence, task: str, summary: pd.DataFrame, comparisons: pd.DataFrame
 ) -> list[str]:
-    """Sentences on how the method with the highest mean stands against each of the others."""
+    """Sentences on the comparisons that were asked for, or else on those of the highest mean."""
     ranked = summary[summary["task"] == task].sort_values("mean", ascending=False, kind="stable")
-    leader: Any = next(ranked.itertuples())
-    unit = evidence.unit(task)
-    if (ranked["diverged"] == ranked["seeds"]).all():
+    pairs, unit = comparisons[comparisons["task"] == task], evidence.measured_in(task)
+    leader: Any = next(ranked[ranked["diverged"] < ranked["seeds"]].itertuples(), None)
+    if leader is None:
         return [
             "Every final run diverged, so there is nothing to compare. "
             "Lower the learning rate and other step sizes, or their ranges."
         ]
-    if len(ranked) == 1:
-        sentences = [f"{leader.method} scores {number(leader.mean)} ({unit}), and has no rival."]
+    if pairs.empty:
+        why = "has no rival" if len(ranked) == 1 else "no comparison was asked for here"
+        sentences = [f"{leader.method} scores {number(leader.mean)} ({unit}), and {why}."]
     else:
-        rivals = _against(leader.method, ranked, comparisons[comparisons["task"] == task])
-        sentences = _beaten(leader, [x for x in rivals if x.decided], unit)
-        sentences += _undecided(leader, [x for x in rivals if not x.decided], unit)
-        if turning := [rival.method for rival in rivals if rival.turns_on_diverged]:
-            sentences.append(
-                f"The result against {_join(turning)} turns on diverged runs: "
-                "without them it would be another."
-            )
+        groups = list(_by_subject(evidence, task, leader.method, pairs))[:_MOST_SUBJECTS]
+        sentences = [x for rivals in groups for x in _answers(rivals, unit)]
+        told = pd.concat(groups)
+        sentences += _cure(evidence, task, told[~is_decided(told)])
+        sentences += _caveats(told)
+        if len(others := pairs.drop(told.index)):
+            decided = is_decided(others).sum()
+            sentences.append(f"Other comparisons decided: {decided:,} of {len(others):,}.")
     failed: Any = ranked[ranked["diverged"] > 0]
     if len(failed):
         counts = [f"{x.diverged} of {x.seeds} of {x.method}" for x in failed.itertuples()]
-        sentences.append(f"Final runs that diverged, and score as random play: {_join(counts)}.")
+        sentences.append(
+            "Final runs that diverged, and score as random play or the worst healthy run, "
+            f"whichever is lower: {listed(counts)}."
+        )
     if ceiling := evidence.ceiling(task):
         sentences.append(f"The {ceiling[0]} is {number(ceiling[1])}.")
     return sentences
 
 
-def error_rate(evidence: Evidence, tests: int) -> str:
+def error_rate(evidence: Evidence) -> str:
     """What the reader may conclude from the verdicts."""
-    family = f" with Holm's correction over {tests:,} comparisons" if tests > 1 else ""
-    look = "" if evidence.look == 1 else f"This is look {evidence.look}, as seeds were added. "
+    looks = len(evidence.ledger.tests)
+    scope = "comparisons, rounds of seeds and later additions" if evidence.config else "comparisons"
+    promise = (
+        f"The intervals hold together, over all {scope}, so the chance of any false verdict is "
+        f"within {ALPHA:.0%}. Where methods differ at all, that assumes that neither has rare "
+        "runs, far from its usual scores, which the seeds have missed."
+    )
+    return f"This is look {looks} at these runs. {promise}" if looks > 1 else promise
+
+
+def standing(comparisons: pd.DataFrame, still_open: pd.DataFrame) -> str:
+    """One line, for between two rounds."""
+    line = f"{is_decided(comparisons).sum():,} of {len(comparisons):,} comparisons decided"
+    if still_open.empty:
+        return f"{line}."
+    pair: Any = next(still_open.itertuples())
+    state = "open" if pair.seeds_needed > 0 else "to be confirmed"
+    more = f", and {len(still_open) - 1:,} more" * (len(still_open) > 1)
     return (
-        f'{look}"Better" means p ≤ {look_level(evidence.look):.2g} in Welch\'s test{family}. That '
-        f"keeps the chance of any false verdict within {ALPHA:.0%}, even if seeds are added later."
+        f"{line}; {state}: {pair.method_a} less {pair.method_b} on {pair.task}, "
+        f"{_with_interval(pair)}{more}."
     )
 
 
-def budget_notices(budgets: pd.DataFrame) -> list[str]:
-    """Sentences on where the methods did not get the same means."""
-    tasks: dict[str, list[str]] = {}
-    for task, rows in budgets.groupby("task", sort=False):
-        if rows["trials"].nunique() > 1:
-            by_count = rows.groupby("trials", sort=False)["method"]
-            counts = [f"{count} for {_join(list(methods))}" for count, methods in by_count]
-            notice = f"tuning budgets are unequal. Trials for each seed: {'; '.join(counts)}."
-            notice += " A method with nothing to search has 0." * (0 in by_count.groups)
-            tasks.setdefault(notice, []).append(str(task))
-        steps = rows["steps_per_run"]
-        if steps.min() < _SHORT * steps.max():
-            least, most = (
-                f"{count:,} for {_join(list(rows['method'][steps == count]))}"
-                for count in (steps.min(), steps.max())
-            )
-            notice = f"runs used unequal steps: on average from {least} to {most}."
-            tasks.setdefault(notice, []).append(str(task))
-    return _on_tasks(tasks)
+def _by_subject(
+    evidence: Evidence, task: str, leader: str, pairs: pd.DataFrame
+) -> Iterator[pd.DataFrame]:
+    """Groups of comparisons, each with one `method_a`."""
+    verdict = evidence.questions[task].verdict
+    if verdict.pairs is None and verdict.baseline is None:
+        own, turned = (pairs[pairs[side] == leader] for side in ("method_a", "method_b"))
+        yield pd.concat([own, _turned(turned)])
+    else:
+        pairs = pairs.sort_values("mean_a", ascending=False, kind="stable")
+        yield from (group for _, group in pairs.groupby("method_a", sort=False))
 
 
-def model_notices(methods: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Sentences on algorithms that met on a task without a model in common.
-
-    Args:
-        methods: their tables, from a config with every default written out.
-    """
-    models: dict[str, dict[str, dict[str, list[str]]]] = {}
-    for label, table in methods.items():
-        for task in table["tasks"] if (model := _model(table)) else ():
-            by_algorithm = models.setdefault(task, {})
-            by_algorithm.setdefault(table["name"], {}).setdefault(model, []).append(label)
-    tasks: dict[str, list[str]] = {}
-    for task, by_algorithm in models.items():
-        if not set.intersection(*map(set, by_algorithm.values())):
-            users: dict[str, list[str]] = {}
-            for model, labels in (x for own in by_algorithm.values() for x in own.items()):
-                users.setdefault(model, []).extend(labels)
-            listed = "; ".join(f"{model} for {_join(labels)}" for model, labels in users.items())
-            notice = (
-                f"the methods have different models: {listed}. A difference may be due to that. "
-                "To rule it out, give them the same model and hidden."
-            )
-            tasks.setdefault(notice, []).append(task)
-    return _on_tasks(tasks)
+def _turned(pairs: pd.DataFrame) -> pd.DataFrame:
+    """With the methods in each other's places."""
+    sides = {"method_a": "method_b", "mean_a": "mean_b", "low": "high"}
+    pairs = pairs.rename(columns=sides | {b: a for a, b in sides.items()})
+    return pairs.assign(**{name: -pairs[name] for name in ("difference", "low", "high")})
 
 
-def _model(table: Mapping[str, Any]) -> str:
-    keys = ("torso", "model", "channels", "hidden", "head")
-    return " ".join(plain_text(table[key]) for key in keys if key in table)
-
-
-def short_run_notices(final: pd.DataFrame) -> list[str]:
-    """Sentences on the `final` runs that stop well before the longest run of their method."""
-    steps = final.groupby(["task", "method"], sort=False)["step"]
-    runs = final.assign(longest=steps.transform("max"), seeds=steps.transform("size"))
-    short = runs[runs["step"] < _SHORT * runs["longest"]]
-    groups: Any = short.groupby(["task", "method", "seeds", "longest"], sort=False)["step"]
-    tasks: dict[str, list[str]] = {}
-    for (task, method, seeds, longest), count, *ends in groups.agg(
-        ["size", "min", "max"]
-    ).itertuples():
-        first, last = map(_step, ends)
-        where = f"at step {first}" if first == last else f"between steps {first} and {last}"
-        notice = (
-            f"{count} of {seeds} runs of {method} stop{'s' * (count == 1)} {where}, while its "
-            f"longest reaches {_step(longest)}. Those early scores enter the verdict. For a fair "
-            "one, compare all runs at the same step."
+def _answers(pairs: pd.DataFrame, unit: str) -> Iterator[str]:
+    """A sentence for each kind of answer among `pairs`, with the figures of the nearest rival."""
+    pairs = pairs.sort_values("difference", key=abs, kind="stable")
+    side = (pairs["winner"] == pairs["method_a"]).astype(int).where(pairs["winner"].notna(), -1)
+    kinds: Any = pairs.groupby([side, "equivalent"])
+    for (wins, is_equivalent), group in reversed(list(kinds)):
+        pair, rivals = next(group.itertuples()), listed(list(group["method_b"]))
+        margin = number(pair.margin, _digits(pair))
+        if wins < 0 and is_equivalent:
+            claim = f"{pair.method_a} is equivalent to {rivals}, within a margin of {margin}"
+        elif wins < 0:
+            claim = f"{pair.method_a} against {rivals} is not decided yet"
+        else:
+            claim = f"{pair.method_a} is {'better' if wins else 'worse'} than {rivals}"
+            claim += f", but by less than the margin of {margin}" * bool(is_equivalent)
+        digits = digits_to_tell(pair.mean_a, pair.mean_b, least=4) if pair.difference else 4
+        nearest = f" for {pair.method_b}, the nearest" * (len(group) > 1)
+        yield (
+            f"{claim}: {number(pair.mean_a, digits)} against {number(pair.mean_b, digits)} "
+            f"({unit}){nearest}, a difference of {_with_interval(pair)}."
         )
-        tasks.setdefault(notice, []).append(task)
-    return _on_tasks(tasks)
 
 
-def _step(step: float) -> str:
-    return f"{step:,.12g}"
-
-
-def _on_tasks(tasks: dict[str, list[str]]) -> list[str]:
-    """Each notice once, with the tasks that it holds for."""
-    return [f"On {_join(labels)}, {notice}" for notice, labels in tasks.items()]
-
-
-def _against(leader: str, ranked: pd.DataFrame, pairs: pd.DataFrame) -> list[Any]:
-    """The leader's comparisons, nearest rival first, as the leader's mean less the rival's."""
-    first, second = (pairs[pairs[side] == leader] for side in ("method_a", "method_b"))
-    turned = second.assign(
-        difference=-second["difference"], low=-second["high"], high=-second["low"]
-    )
-    both = pd.concat(
-        [first.assign(method=first["method_b"]), turned.assign(method=second["method_a"])]
-    )
-    rivals = ranked[["method", "mean", "seeds"]].merge(both, on="method")
-    return list(rivals.assign(decided=rivals["winner"].notna()).itertuples())
-
-
-def _beaten(leader: Any, rivals: list[Any], unit: str) -> list[str]:
-    if not rivals:
+def _cure(evidence: Evidence, task: str, undecided: pd.DataFrame) -> list[str]:
+    if undecided.empty:
         return []
-    nearest = rivals[0]
-    return [
-        f"{leader.method} is better than {_join([rival.method for rival in rivals])}: "
-        f"{number(leader.mean)} against {number(nearest.mean)} ({unit}){_which(rivals)}, "
-        f"a difference of {_with_interval(nearest)}."
-    ]
-
-
-def _undecided(leader: Any, rivals: list[Any], unit: str) -> list[str]:
-    if not rivals:
-        return []
-    nearest = rivals[0]
-    opening = f"The data cannot tell {leader.method} from {_join([x.method for x in rivals])}"
-    means = f"{number(leader.mean)} against {number(nearest.mean)} ({unit}){_which(rivals)}"
-    if min(leader.seeds, nearest.seeds) < 2:
-        return [f"{opening}: {means}, but one seed says nothing of chance. Use 10 seeds or more."]
-    if all(rival.low == rival.high == 0 for rival in rivals):
-        return [
-            f"{opening}: every one of their runs scored {number(leader.mean)}.",
-            "A harder task or a smaller budget might set them apart.",
-        ]
-    easiest = min(rivals, key=lambda rival: rival.seeds_needed)
-    which = "it" if len(rivals) == 1 else f"the gap to {easiest.method}"
-    if easiest.seeds_needed <= _MOST_SEEDS:
+    if not evidence.is_finished:
+        return ["The experiment is not finished: repeat its command to go on."]
+    easiest: Any = next(undecided.sort_values("seeds_needed", kind="stable").itertuples())
+    runs = evidence.final[evidence.final["task"] == task]
+    scores = runs["score"][runs["method"].isin([easiest.method_a, easiest.method_b])]
+    if easiest.seeds < 2:
+        return ['One seed says nothing of chance. Use more, or seeds = "auto".']
+    if len({number(x, 6) for x in scores}) == 1:
+        cure = (
+            f"Every run of {easiest.method_a} and {easiest.method_b} scored the same, which does "
+            "not rule out rare failures. A harder task or a smaller budget might set them apart."
+        )
+    elif easiest.seeds_needed <= _MOST_SEEDS:
         digits = max(len(str(seeds := int(easiest.seeds_needed))) - 2, 0)
         rounded = math.ceil(seeds / 10**digits) * 10**digits
-        cure = f"If the observed difference is real, about {rounded:,} seeds would show {which}."
+        which = "it" if len(undecided) == 1 else f"{easiest.method_a} against {easiest.method_b}"
+        cure = f"If the difference is as observed, about {rounded:,} seeds would decide {which}"
+        cure += ": raise verdict.max_seeds." if len(evidence.questions[task].rounds) > 1 else "."
     else:
         cure = "No practical number of seeds would show a difference that small."
-    return [
-        f"{opening}: {means}, a difference of {_with_interval(nearest)}.",
-        "That does not make them equal.",
-        cure,
-    ]
+    return [cure, *["To test for equivalence, set verdict.margin."] * math.isnan(easiest.margin)]
 
 
-def _which(rivals: list[Any]) -> str:
-    return "" if len(rivals) == 1 else f" for {rivals[0].method}, the nearest"
+def _caveats(pairs: pd.DataFrame) -> Iterator[str]:
+    if len(fragile := pairs[pairs["turns_on_rare_failures"]]):
+        seeds = int(fragile["seeds"].min())
+        yield (
+            f"This assumes no rare failures: {seeds:,} seeds can miss those that strike up to "
+            f"{number(100 * float(unseen_share(seeds, ALPHA)), 2)}% of a method's runs."
+        )
+    turning: Any = pairs[pairs["turns_on_diverged"]]
+    if names := [f"{x.method_a} against {x.method_b}" for x in turning.itertuples()]:
+        yield (
+            f"The result of {listed(names)} turns on diverged runs: "
+            "without them it would be another."
+        )
+
+
+def _digits(pair: Any) -> int:
+    """Enough to see on which side of the margin the interval ends."""
+    sizes = (abs(x) for x in (pair.low, pair.high, pair.margin) if not math.isnan(x))
+    return digits_to_tell(*sizes, least=3)
 
 
 def _with_interval(pair: Any) -> str:
-    return f"{pair.difference + 0:.3g} (95% interval {pair.low:.3g} to {pair.high:.3g})"
-
-
-def _join(names: list[str], most: int = 6) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    difference, low, high = (
+        number(x, _digits(pair)) for x in (pair.difference, pair.low, pair.high)
+    )
+    interval = (
+        "too few for an interval" if low[1:] == high == "∞" else f"95% interval {low} to {high}"
+    )
+    return f"{difference} ({pair.seeds:,} seed{'s' * (pair.seeds > 1)}, {interval})"

@@ -1,7 +1,6 @@
 """How much a report can compare in a few minutes and a few gigabytes."""
 
-import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from rlcmp.errors import InputError
 
@@ -18,18 +17,13 @@ MAX_METRIC_ROWS = 2_000_000
 _MAX_SHUFFLED_SEEDS = 250_000
 
 
-def check_comparisons(methods_on_each_task: Iterable[int], seeds: int = 1) -> None:
-    """Raise an `InputError` if comparing every two methods on each task would take too long.
-
-    Args:
-        methods_on_each_task: how many methods each task has.
-        seeds: the most that any method has on a task.
-    """
-    comparisons = sum(math.comb(methods, 2) for methods in methods_on_each_task)
+def check_comparisons(comparisons: int, seeds: int) -> None:
+    """Raise an `InputError` if that many, of up to `seeds` seeds, would take too long."""
     if comparisons > MAX_COMPARISONS:
         raise InputError(
             f"comparing every two methods on each task makes {comparisons:,} comparisons, and the "
-            f"limit is {MAX_COMPARISONS:,}. Compare fewer methods, or fewer tasks at a time."
+            f"limit is {MAX_COMPARISONS:,}. Compare fewer methods or tasks, "
+            "or set verdict.baseline."
         )
     if comparisons * seeds > MAX_COMPARED_SEEDS:
         raise InputError(

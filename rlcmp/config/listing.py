@@ -4,7 +4,7 @@ import inspect
 import textwrap
 
 from rlcmp.config import catalog
-from rlcmp.config.settings import Evaluation, Settings
+from rlcmp.config.settings import Evaluation, Settings, Tuning, Verdict
 from rlcmp.config.source import shipped_configs
 from rlcmp.errors import match_name
 from rlcmp.options.declaration import REQUIRED, AllBut, Auto, Depends, IfRange, Option, options_of
@@ -18,6 +18,8 @@ def describe(name: str | None = None) -> str:
     sections = {
         "settings": _class("settings", Settings),
         "evaluation": _class("evaluation", Evaluation),
+        "tuning": _class("tuning", Tuning),
+        "verdict": _class("verdict", Verdict),
     }
     for kind, known in (("task", catalog.TASKS), ("method", catalog.METHODS)):
         sections |= {key: _class(f"{kind} {key}", catalog.find(kind, key).target) for key in known}

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcmp.config import catalog
-from rlcmp.config.columns import RUN_COLUMNS
-from rlcmp.config.settings import Evaluation, Settings
+from rlcmp.config.columns import RUN_COLUMNS, RUNG
+from rlcmp.config.settings import Evaluation, Settings, Tuning, Verdict
 from rlcmp.config.source import Source
 from rlcmp.config.variants import MAX_ENTRIES, Variant, variants
+from rlcmp.config.verdicts import task_verdicts
 from rlcmp.custom.conformance import check_before_use
 from rlcmp.engine.evaluation import Play
 from rlcmp.errors import InputError, located, match_name, notify
@@ -23,7 +24,7 @@ from rlcmp.options.toml_text import plain, toml_value
 from rlcmp.system.blame import blaming
 from rlcmp.tasks.base import Task
 
-_SECTIONS = ("evaluation", "tasks", "methods")
+_SECTIONS = ("evaluation", "tuning", "verdict", "tasks", "methods")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class TaskEntry:
     steps: int
     evaluation: Evaluation
     task: Task
+    verdict: Verdict = Verdict()
 
     @property
     def is_custom(self) -> bool:
@@ -44,8 +46,9 @@ class TaskEntry:
         return Play(episodes or self.evaluation.repeats, bool(episodes), is_sampled)
 
     def as_table(self) -> dict[str, Any]:
-        evaluation = _without_unset(dataclasses.asdict(self.evaluation))
-        return {"name": self.name, "steps": self.steps, "evaluation": evaluation, **self.options}
+        own: dict[str, Any] = {"evaluation": self.evaluation, "verdict": self.verdict}
+        tables = {name: _without_unset(dataclasses.asdict(x)) for name, x in own.items()}
+        return {"name": self.name, "steps": self.steps, **tables, **self.options}
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class MethodEntry:
 @dataclass(frozen=True)
 class Config:
     settings: Settings
+    tuning: Tuning
     tasks: dict[str, TaskEntry]
     methods: dict[str, MethodEntry]
     folder: Path
@@ -88,6 +92,9 @@ class Config:
     def pairs(self) -> list[tuple[str, str]]:
         """The labels of each task and each method that runs on it."""
         return [(t, m) for t in self.tasks for m, entry in self.methods.items() if t in entry.tasks]
+
+    def methods_on(self, task: str) -> list[str]:
+        return [label for label, entry in self.methods.items() if task in entry.tasks]
 
     @property
     def reaches_outside(self) -> bool:
@@ -100,6 +107,7 @@ class Config:
         """A config that means the same, with every default written out."""
         return {
             **dataclasses.asdict(self.settings),
+            "tuning": dataclasses.asdict(self.tuning),
             "tasks": {label: _without_unset(x.as_table()) for label, x in self.tasks.items()},
             "methods": {label: _without_unset(x.as_table()) for label, x in self.methods.items()},
         }
@@ -113,14 +121,13 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
     top = proper_keys(source.tables, (*options_of(Settings), *_SECTIONS), "")
     sections = {name: _table(top.pop(name, {}), name) for name in _SECTIONS}
     settings = Settings(**check_options(Settings, top, ""))
-    misplaced = options_of(Settings)
-    given = proper_keys(
-        sections["evaluation"], options_of(Evaluation), "evaluation.", top_level=misplaced
-    )
-    evaluation = Evaluation(**check_options(Evaluation, given, "evaluation."))
+    evaluation = Evaluation(**_section(Evaluation, sections["evaluation"], "evaluation"))
+    tuning = Tuning(**_section(Tuning, sections["tuning"], "tuning"))
+    verdict = _section(Verdict, sections["verdict"], "verdict")
 
     tasks: dict[str, TaskEntry] = {}
     families: dict[str, list[str]] = {}
+    own_verdicts: dict[str, dict[str, Any]] = {}
     for variant in variants("task", sections["tasks"], source.folder):
         entry = _task_entry(variant, settings, evaluation, source.folder)
         if not is_stored:
@@ -128,13 +135,15 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
                 check_before_use(entry.task)
         label = _add(tasks, variant, entry)
         families.setdefault(variant.family, []).append(label)
+        own = variant.shared.get("verdict", {})
+        own_verdicts[label] = _section(Verdict, own, f"{variant.path}verdict")
     check_has_episodes("evaluation.", evaluation.episodes, [x.task for x in tasks.values()])
     methods: dict[str, MethodEntry] = {}
     unused: dict[str, set[str]] = {}
     for variant in variants("method", sections["methods"], source.folder) if needs_methods else ():
         given = check_options(variant.cls, variant.options, variant.path, searchable=True)
         options = resolve_options(variant.cls, given)
-        if clashes := set(options) & set(RUN_COLUMNS):
+        if clashes := set(options) & {*RUN_COLUMNS, RUNG}:
             raise InputError(
                 f"{variant.path}{min(clashes)}: runs.csv has a column of this name. Rename the "
                 "option."
@@ -145,7 +154,12 @@ def parse_config(source: Source, *, needs_methods: bool = True, is_stored: bool 
     for path, keys in unused.items():
         for key in sorted(keys):
             notify(f"{path}{key} has no effect with this method's other options.")
-    return Config(settings, tasks, methods, source.folder)
+    config = Config(settings, tuning, tasks, methods, source.folder)
+    if needs_methods:
+        methods_on = {label: config.methods_on(label) for label in tasks}
+        for label, own_verdict in task_verdicts(verdict, own_verdicts, methods_on).items():
+            tasks[label] = dataclasses.replace(tasks[label], verdict=own_verdict)
+    return config
 
 
 def is_episodic(task: Task) -> bool:
@@ -200,6 +214,14 @@ def _chosen_tasks(variant: Variant, labels: Mapping[str, list[str]]) -> tuple[st
             raise InputError(f"expected a list of task labels, not {toml_value(wanted)}.")
         chosen = (labels[match_name(name, labels, "task label")] for name in wanted)
         return tuple(dict.fromkeys(itertools.chain.from_iterable(chosen)))
+
+
+def _section(cls: type, table: Any, path: str) -> dict[str, Any]:
+    """The checked keys of a table such as [tuning]."""
+    given = proper_keys(
+        _table(table, path), options_of(cls), f"{path}.", top_level=options_of(Settings)
+    )
+    return check_options(cls, given, f"{path}.")
 
 
 def _table(value: Any, path: str) -> Mapping[str, Any]:

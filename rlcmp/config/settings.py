@@ -1,4 +1,4 @@
-"""The options of an experiment as a whole, and of its evaluations."""
+"""The options of an experiment as a whole, and of its evaluations, tuning and verdicts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from rlcmp.config.limits import MAX_RUNS
 from rlcmp.options.declaration import option
+
+SHORT_RUNS_IN_ONE = 8
+"""How many of adaptive tuning's short runs take the steps of a full one."""
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,17 @@ class Settings:
         "Environment steps for each run, all workers together. A task may set its own.",
         at_least=1,
     )
-    seeds: int = option(
-        20, "Independent repeats of everything, tuning included.", at_least=1, at_most=MAX_RUNS
+    seeds: int | Literal["auto"] = option(
+        "auto",
+        "Independent repeats of everything, tuning included. auto adds them until all is decided.",
+        at_least=1,
+        at_most=MAX_RUNS,
     )
     trials: int = option(
-        16, "Hyperparameter samples that each seed tunes over.", at_least=1, at_most=MAX_RUNS
+        16,
+        "The tuning budget of one seed, in full runs' worth of steps.",
+        at_least=1,
+        at_most=MAX_RUNS,
     )
     keep_tuning: Literal["none", "last", "all"] = option(
         "none", "Which policies of tuning runs are stored. Those of final runs always are."
@@ -63,3 +72,37 @@ class Evaluation:
         earlier = replace(self, episodes=None) if {"steps", "repeats"} & given.keys() else self
         changed = replace(earlier, **given)
         return changed if is_episodic else replace(changed, episodes=None)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The `[tuning]` table."""
+
+    search: Literal["adaptive", "random"] = option(
+        "adaptive",
+        "adaptive: many settings get short runs, and the best get longer ones. "
+        "random: `trials` full runs, of which the best last score wins.",
+    )
+    across_tasks: bool = option(False, "Each seed picks one setting for all of a method's tasks.")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The `[verdict]` table. A task may have its own, whose keys go before these."""
+
+    measure: Literal["final", "area"] = option(
+        "final", "What is compared: a run's last score, or the mean of its learning curve."
+    )
+    margin: float | None = option(
+        None,
+        "Methods this close are equivalent; in the task's units. "
+        "Unset: 5% of the way from random play to the best mean.",
+        at_least=0,
+    )
+    baseline: str | None = option(None, "The label of the only method to compare each other with.")
+    pairs: list[list[str]] | None = option(
+        None, 'The only comparisons to make, as in [["a", "b"]].'
+    )
+    max_seeds: int = option(
+        200, 'Where seeds = "auto" stops, decided or not.', at_least=1, at_most=MAX_RUNS
+    )

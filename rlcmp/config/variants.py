@@ -19,7 +19,7 @@ from rlcmp.options.toml_text import plain, toml_key, toml_value
 from rlcmp.system.blame import blaming
 
 MAX_ENTRIES = 500
-_SHARED_KEYS = {"task": ("name", "steps", "evaluation"), "method": ("name", "tasks")}
+_SHARED_KEYS = {"task": ("name", "steps", "evaluation", "verdict"), "method": ("name", "tasks")}
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from rlcmp.config import catalog
-from rlcmp.config.parsing import Config
 from rlcmp.config.settings import Evaluation, Settings
+from rlcmp.experiment.plan import Plan
 from rlcmp.options.declaration import options_of
 from rlcmp.options.references import is_reference
 from rlcmp.options.resolution import resolve_options
 from rlcmp.options.search import Search
-from rlcmp.options.toml_text import plain, toml_key, toml_value
+from rlcmp.options.toml_text import plain, plain_text, toml_key, toml_value
 from rlcmp.store.manifest import Manifest
 
 
@@ -22,31 +22,48 @@ class Conflict(NamedTuple):
     """If there is a better one than another folder."""
 
 
-def conflicts(manifest: Manifest, config: Config) -> list[Conflict]:
+def conflicts(manifest: Manifest, plan: Plan) -> list[Conflict]:
     """Each change that a stored experiment cannot take.
 
     Seeds, tasks and methods can be added. They can be taken away only while no verdict has them.
+    What is asked of them may change freely.
     """
-    stored = asdict(Settings()) | manifest.config
+    config, stored = plan.config, asdict(Settings()) | manifest.config
     wanted = json.loads(json.dumps(config.as_tables()))
     # Each task has its own copy of `steps`, which is the one that counts.
-    lines = list(_differences("", stored, wanted, ("steps", "seeds", "tasks", "methods")))
+    own = ("steps", "seeds", "trials", "tuning", "tasks", "methods")
+    lines = list(_differences("", stored, wanted, own))
+    # Another task would have had a say in the one setting for all.
+    free = ("verdict",) if config.tuning.across_tasks else ("verdict", "tasks")
     for section in ("tasks", "methods"):
         for label in (label for label in stored[section] if label in wanted[section]):
             path, old = f"{section}.{toml_key(label)}.", stored[section][label]
             old = _later_options(section, old) | old
-            lines += _differences(path, old, wanted[section][label], ("tasks",))
+            lines += _differences(path, old, wanted[section][label], free)
     pairs = set(config.pairs())
     lines += [
         f"methods.{toml_key(method)} on tasks.{toml_key(task)}: stored, but now left out"
-        for task, method in manifest.compared
+        for task, method in manifest.seeds_of_pairs()
         if (task, method) not in pairs
     ]
     found = [Conflict(line) for line in lines]
-    if wanted["seeds"] < (seeds := max(manifest.looks, default=0)):
-        cure = f"It has that many already: add --set seeds={seeds}."
-        found.append(Conflict(_line("seeds", seeds, wanted["seeds"]), cure))
-    return found
+    tuning = [("", "trials", stored, wanted)]
+    tuning += [("tuning.", key, stored["tuning"], wanted["tuning"]) for key in wanted["tuning"]]
+    for path, key, was, now in tuning:
+        if was[key] != now[key] and any(plan.trials.values()):
+            cure = f"To go on with it, add --set {path}{key}={plain_text(was[key])}."
+            found.append(Conflict(_line(path + key, was[key], now[key]), cure))
+    return [*found, *_fewer_seeds(manifest, plan)]
+
+
+def _fewer_seeds(manifest: Manifest, plan: Plan) -> Iterator[Conflict]:
+    has = {task: max(counts.values()) for task, counts in manifest.seeds.items()}
+    allowed = {task: question.rounds[-1] for task, question in plan.look.items()}
+    if short := [task for task in has if allowed.get(task, has[task]) < has[task]]:
+        key = "verdict.max_seeds" if plan.config.settings.seeds == "auto" else "seeds"
+        task = max(short, key=has.__getitem__)
+        cure = f"It has that many already: add --set {key}={has[task]}."
+        yield Conflict(_line(key, has[task], allowed[task]), cure)
 
 
 def _later_options(section: str, table: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,69 +1,130 @@
-"""The procedure: for each seed, tune, pick the best trial, and train it again afresh."""
+"""The procedure: each seed tunes, and trains its best setting afresh. Seeds come in rounds."""
 
-from collections.abc import Iterable
+import functools
+import math
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from rlcmp.cpu import switch
+from rlcmp.errors import InputError, located, notify
 from rlcmp.exact.solvers import known_solution
 from rlcmp.experiment import hosts
 from rlcmp.experiment.compile_cache import enable_compile_cache
+from rlcmp.experiment.fingerprints import place_of
 from rlcmp.experiment.folder import Store
 from rlcmp.experiment.metric_rows import metrics_table
-from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.rows import runs_table
-from rlcmp.experiment.sweep import sweeping
-from rlcmp.store.batch import Batch
-from rlcmp.store.records import RunName
+from rlcmp.experiment.plan import Plan, Seeds
+from rlcmp.experiment.rounds import next_seeds, opening_seeds
+from rlcmp.experiment.rows import runs_table, within
+from rlcmp.experiment.scoring import chance_score
+from rlcmp.experiment.sweep import Sweep, sweeping
+from rlcmp.experiment.tuner import Tuner
 from rlcmp.store.tables import write_csv
-from rlcmp.tasks.base import Task
+from rlcmp.tasks.spec import TaskSpec
+
+_REPORT_SECONDS = 60.0
+"""A round that ends this long after the last report gets one, in case the process is killed."""
 
 
-def train_experiment(plan: Plan, folder: Path, *, show_progress: bool) -> None:
+def train_experiment(
+    plan: Plan, folder: Path, write_report: Callable[[], object], *, show_progress: bool
+) -> None:
     """Train whatever of `plan` the `folder` lacks, and write its `runs.csv`.
 
     The leading host must hold the folder's lock.
+
+    Args:
+        write_report: is called for the rounds so far, while more are to come.
     """
     enable_compile_cache()
     switch.notify_if_untested()
     store = Store(folder, plan)
-    with sweeping(plan, store, show_progress=show_progress) as sweep:
-        sweep.train("tune", plan.tuning_runs())
-        sweep.train("final", final_runs(plan, store.batches))
-    if hosts.is_leader():
-        table = runs_table(plan, ((x.runs, x.scores) for x in store.batches))
-        write_csv(folder / "runs.csv", table)
-        if len(metrics := metrics_table(plan, store.batches)):
-            write_csv(folder / "metrics.csv", metrics)
+    experiment = _Experiment(plan, store, write_report)
+    try:
+        with sweeping(plan, store, show_progress=show_progress) as sweep:
+            if not hosts.is_leader():
+                return sweep.follow()
+            experiment.train(sweep)
+            sweep.dismiss_followers()
+    except KeyboardInterrupt:
+        experiment.report_rounds()
+        raise
+    return None
+
+
+class _Experiment:
+    def __init__(self, plan: Plan, store: Store, write_report: Callable[[], object]) -> None:
+        self._plan, self._store, self._write_report = plan, store, write_report
+        self._random_play = functools.cache(self._find_random_play)
+        self._reported, self._has_news = time.monotonic(), False
+
+    def train(self, sweep: Sweep) -> None:
+        plan, store = self._plan, self._store
+        tuner = Tuner(plan, store.manifest.tuned_for, self._random_play)
+        seeds = opening_seeds(plan, store.manifest)
+        while True:
+            sweep.progress.aim_at(plan.total_steps(seeds))
+            for runs in tuner.stages(seeds, store.batches):
+                sweep.train(runs)
+            table = runs_table(plan, ((x.runs, x.scores) for x in store.batches))
+            table = within(plan, table, seeds)
+            store.manifest.tasks = {label: self._facts(label) for label in plan.config.tasks}
+            following, standing = self._judge(table, seeds)
+            write_csv(store.folder / "runs.csv", table)
+            if following == seeds:
+                break
+            store.record_round(seeds, len(table), is_last=False)
+            sweep.progress.say(f"After {max(seeds.values())} seeds: {standing}")
+            seeds, self._has_news = following, True
+            if time.monotonic() - self._reported > _REPORT_SECONDS:
+                self.report_rounds()
+        if len(metrics := metrics_table(plan, store.batches, max(seeds.values()))):
+            write_csv(store.folder / "metrics.csv", metrics)
+        store.record_round(seeds, len(table), is_last=True)
+
+    def report_rounds(self) -> None:
+        if self._has_news:
+            self._write_report()
+            self._reported, self._has_news = time.monotonic(), False
+
+    def _judge(self, table: pd.DataFrame, seeds: Seeds) -> tuple[Seeds, str]:
+        """The seeds of the next round, and how the comparisons stand."""
+        if self._plan.config.settings.seeds != "auto":
+            return seeds, ""
+        # SciPy is slow to import, and is left until the compiler has work.
+        from rlcmp.analysis import comparisons, verdict
+        from rlcmp.analysis.evidence import Evidence
+
+        facts = self._store.manifest.tasks
+        evidence = Evidence(table, "", task_facts=facts, looks=self._store.looks())
+        compared = comparisons.compare(evidence)
+        still_open = comparisons.open_comparisons(evidence, compared)
+        return next_seeds(self._plan, seeds, still_open), verdict.standing(compared, still_open)
+
+    def _facts(self, label: str) -> dict[str, Any]:
+        """What a report says of a task: its unit, random play, and its optimum or else a bound."""
+        task, facts = self._plan.config.tasks[label].task, self._store.manifest.tasks.get(label, {})
         # An optimum, once proved, stays: the cache that it came from may be gone.
-        proved = {
-            label: facts for label, facts in store.manifest.tasks.items() if "optimum" in facts
-        }
-        tasks = plan.config.tasks.items()
-        facts = {label: proved.get(label) or _facts(entry.task) for label, entry in tasks}
-        store.finish(facts, rows=len(table))
+        if "optimum" not in facts:
+            solution = known_solution(task)
+            best = {"optimum": solution.score, "among": solution.optimal_among}
+            facts = {"unit": task.unit} | (best if best["among"] else {"bound": solution.bound})
+        is_needed = self._plan.look[label].count or any(self._plan.trials.values())
+        if is_needed and not math.isnan(score := self._random_play(label)):
+            return facts | {"random_play": score}
+        return facts
 
-
-def final_runs(plan: Plan, batches: Iterable[Batch]) -> list[RunName]:
-    """Each seed's final run: its healthy trial with the best last score, the first of equals."""
-    best: dict[tuple[str, str, int], tuple[bool, float, int]] = {}
-    for batch in batches:
-        if batch.phase == "tune":
-            last = batch.scores[-1]
-            for run, score, diverged in zip(batch.runs, last.score, last.diverged, strict=True):
-                repeat, rank = (run.task, run.method, run.seed), (diverged, -score, run.trial)
-                best[repeat] = min(best.get(repeat, rank), rank)
-    return [
-        RunName(
-            task, method, "final", seed, best[task, method, seed][2] if plan.trials[method] else 0
-        )
-        for task, method, seed in plan.seeds()
-    ]
-
-
-def _facts(task: Task) -> dict[str, Any]:
-    """What a report says of a task: its unit, and its optimum or else a bound, if one is known."""
-    solution = known_solution(task)
-    if solution.optimal_among:
-        return {"unit": task.unit, "optimum": solution.score, "among": solution.optimal_among}
-    return {"unit": task.unit, "bound": solution.bound}
+    def _find_random_play(self, label: str) -> float:
+        if (known := self._store.manifest.tasks.get(label, {}).get("random_play")) is not None:
+            return known
+        entry = self._plan.config.tasks[label]
+        with located(place_of(label)):
+            try:
+                return chance_score(TaskSpec.of(entry.task), entry.evaluation)
+            except InputError as error:
+                notify(f"random play has no score, so there is no default margin: {error}")
+                return math.nan

@@ -12,8 +12,11 @@ from rlcmp.options.search import Search
 @dataclass(frozen=True)
 class Estimate:
     runs: int
+    """The most, as are the `steps`. With a fixed number of seeds, the least is the same."""
     steps: int
     """Training steps, over all runs."""
+    least_runs: int
+    least_steps: int
     compilations: int
     """Structures: each compiles once, whatever its numeric hyperparameters."""
     memory_bytes: int
@@ -22,7 +25,8 @@ class Estimate:
 
     def __str__(self) -> str:
         return (
-            f"{self.breakdown}\n\nruns: {self.runs:,}\nsteps: {self.steps:,}\n"
+            f"{self.breakdown}\n\nruns: {_span(self.least_runs, self.runs)}\n"
+            f"steps: {_span(self.least_steps, self.steps)}\n"
             f"compilations: {self.compilations:,}\n"
             f"memory: about {-(-self.memory_bytes // 10**6):,} MB for the largest batch"
         )
@@ -30,14 +34,29 @@ class Estimate:
 
 def estimate(plan: Plan) -> Estimate:
     config, groups = plan.config, plan.group(plan.first_runs())
-    memory = max(capacity.batch_bytes(x.footprint, len(runs)) for x, runs in groups.items())
+    least, most, memory = plan.least_seeds(), plan.most_seeds(), 0
+    for structure, runs in groups.items():
+        pairs = {(run.task, run.method) for run in runs}
+        count = sum(most[pair] * max(plan.runs_of_seed(pair[1]) - 1, 1) for pair in pairs)
+        memory = max(memory, capacity.batch_bytes(structure.footprint, count))
     rows = []
     for task, method in config.pairs():
         options = config.methods[method].options
         searched = ", ".join(name for name, x in options.items() if isinstance(x, Search))
-        size = plan.trials[method], plan.run_count(method), config.tasks[task].steps
-        rows.append([task, method, *(f"{count:,}" for count in size), searched or "nothing"])
-    headers = ["task", "method", "trials", "runs", "steps each", "searched"]
-    runs = sum(plan.run_count(method) for _, method in config.pairs())
-    breakdown = tabulate(rows, headers, disable_numparse=True)
-    return Estimate(runs, plan.total_steps(), len(groups), memory, breakdown)
+        seeds = _span(least[task, method], most[task, method])
+        sizes = (f"{count:,}" for count in (plan.trials[method], config.tasks[task].steps))
+        rows.append([task, method, seeds, *sizes, searched or "nothing"])
+    headers = ["task", "method", "seeds", "trials", "steps each", "searched"]
+    return Estimate(
+        plan.total_runs(most),
+        plan.total_steps(most),
+        plan.total_runs(least),
+        plan.total_steps(least),
+        len(groups),
+        memory,
+        tabulate(rows, headers, disable_numparse=True),
+    )
+
+
+def _span(least: int, most: int) -> str:
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}"

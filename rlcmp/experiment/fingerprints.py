@@ -21,7 +21,7 @@ from rlcmp.experiment.plan import Plan
 from rlcmp.options.references import Custom
 from rlcmp.options.search import Search
 from rlcmp.options.toml_text import plain_text, toml_key
-from rlcmp.store.records import Fingerprint, Fingerprints, RunName
+from rlcmp.store.records import Fingerprint, Fingerprints
 from rlcmp.system.cache import code_checksum
 
 
@@ -103,7 +103,7 @@ def _of_task(plan: Plan, label: str) -> Fingerprint:
 def _of_method(plan: Plan, task: str, label: str) -> Fingerprint:
     entry = plan.config.methods[label]
     # The first seed's runs are the ones that stay when seeds are added.
-    runs = (RunName(task, label, "tune", 0, trial) for trial in range(plan.trials[label] or 1))
+    runs = plan.settings_of_seed(task, label, 0)
     trainers = list(dict.fromkeys(plan.structure(run).trainer for run in runs))
     version = plain_text(trainers[0].example_method.version)
     if not entry.is_custom:

@@ -4,21 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
 
+from rlcmp.config.question import Look
 from rlcmp.engine.layout import Layout
 from rlcmp.errors import InputError
 from rlcmp.experiment import hosts, provenance
 from rlcmp.experiment.changes import conflicts
 from rlcmp.experiment.fingerprints import changes, fingerprints
 from rlcmp.experiment.housekeeping import clear_away, sort_batches
-from rlcmp.experiment.plan import Plan
+from rlcmp.experiment.plan import Plan, Seeds
 from rlcmp.store import manifest as manifests
 from rlcmp.store.batch import Batch, read_batch
-from rlcmp.store.manifest import Manifest, read_manifest, refuse_foreign_outputs
+from rlcmp.store.manifest import Manifest, looks_with, read_manifest, refuse_foreign_outputs
 from rlcmp.store.records import RunName
 from rlcmp.system.files import check_writable, remove_partial_files, storing
 
@@ -69,10 +69,12 @@ class Store:
         self.batches, useless = sort_batches(folder, self.manifest, plan, verify=True)
         _check_code(folder, self.manifest, plan, self.batches)
 
-        self._pairs = [list(pair) for pair in config.pairs()]
-        same_size = config.settings.seeds == self.manifest.config["seeds"]
-        same_pairs = sorted(self._pairs) == sorted(self.manifest.compared)
-        self.manifest.complete &= same_size and same_pairs and not useless
+        self.manifest.complete &= self.manifest.looks[-1:] == [plan.look] and not useless
+        tuned = {batch.runs[0].task for batch in self.batches if batch.phase == "tune"}
+        self.manifest.tuned_for = {
+            task: self.manifest.tuned_for[task] if task in tuned else question.verdict.measure
+            for task, question in plan.look.items()
+        }
         self.manifest.config = config.as_tables()
         if config.reaches_outside:
             self.manifest.config_folders = [_path_from(folder, config.folder), str(config.folder)]
@@ -115,12 +117,16 @@ class Store:
             if change := next(changes(batch.made_by, fingerprints(self._plan)), None):
                 raise InputError(f"{change} on this host. Give all hosts the same code and data.")
 
-    def finish(self, task_facts: dict[str, dict[str, Any]], rows: int) -> None:
-        """Record that all runs are stored, and that their verdict is about to be looked at."""
-        self.manifest.tasks, self.manifest.compared = task_facts, self._pairs
-        if self.manifest.config["seeds"] not in self.manifest.looks:
-            self.manifest.looks.append(self.manifest.config["seeds"])
-        self.manifest.complete, self.manifest.rows = True, rows
+    def looks(self) -> list[Look]:
+        """The folder's, with the plan's own as the last."""
+        return looks_with(self.folder, self._plan.look)
+
+    def record_round(self, seeds: Seeds, rows: int, *, is_last: bool) -> None:
+        """Record that `runs.csv` has those `seeds`, and that their verdict is about to be seen."""
+        self.manifest.looks, self.manifest.seeds = self.looks(), {}
+        for (task, method), count in seeds.items():
+            self.manifest.seeds.setdefault(task, {})[method] = count
+        self.manifest.complete, self.manifest.rows = is_last, rows
         self.manifest.versions = provenance.all_versions(self.manifest.versions, self.batches)
         self._write_manifest()
 
@@ -144,7 +150,7 @@ def _manifest_to_extend(folder: Path, plan: Plan) -> Manifest | None:
         raise InputError(
             f"{folder} holds a metrics.csv of yours, which would be overwritten. Rename it."
         )
-    if found := conflicts(manifest, plan.config):
+    if found := conflicts(manifest, plan):
         cure = f"Only seeds, tasks and methods can be added to one. {_ANOTHER_FOLDER}"
         lines, cures = zip(*found, strict=True)
         raise _refusal(

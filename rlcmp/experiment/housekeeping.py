@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlcmp.errors import notify
 from rlcmp.experiment.capacity import batch_size
-from rlcmp.experiment.plan import Plan
+from rlcmp.experiment.plan import Plan, Seeds
 from rlcmp.store.batch import FILE_NAME, METRICS_FILE, Batch, checkpoint_folders, read_batch
 from rlcmp.store.checkpoint_files import remove_checkpoint
 from rlcmp.store.manifest import Manifest
@@ -22,6 +22,7 @@ def sort_batches(
     """
     useful: list[Batch] = []
     useless: dict[Path, str | None] = {}
+    seeds = plan.tuned_seeds({(t, m): plan.look[t].rounds[-1] for t, m in plan.config.pairs()})
     for path in (folder / "checkpoints" / name for name in manifest.batches):
         if (batch := read_batch(path)) is None:
             useless[path] = f"has a missing or damaged {FILE_NAME}" if path.is_dir() else None
@@ -29,7 +30,7 @@ def sort_batches(
             useless[path] = None
         elif verify and (damaged := batch.damaged()):
             useless[path] = f"has a damaged checkpoint, {damaged[0].name}"
-        elif reason := _misfit(batch, plan):
+        elif reason := _misfit(batch, plan, seeds):
             useless[path] = reason
         else:
             useful.append(batch)
@@ -55,9 +56,8 @@ def clear_away(path: Path, reason: str | None) -> None:
             path.rmdir()
 
 
-def _misfit(batch: Batch, plan: Plan) -> str | None:
-    pairs, seeds = set(plan.config.pairs()), plan.config.settings.seeds
-    if any((run.task, run.method) not in pairs or run.seed >= seeds for run in batch.runs):
+def _misfit(batch: Batch, plan: Plan, seeds: Seeds) -> str | None:
+    if any(run.seed >= seeds.get((run.task, run.method), 0) for run in batch.runs):
         return "has runs that the config no longer asks for"
     if batch.finished:
         return None

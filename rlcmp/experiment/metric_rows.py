@@ -33,13 +33,10 @@ def mean_metrics(trainer: Trainer, log: Stretch) -> Arrays:
     return {_STEP: steps} | {f"-{name}": np.asarray(x, np.float32) for name, x in found.items()}
 
 
-def metrics_table(plan: Plan, batches: Sequence[Batch]) -> pd.DataFrame:
-    """A row for each run, stretch of training and metric. Late seeds give way to a limit."""
+def metrics_table(plan: Plan, batches: Sequence[Batch], seeds: int) -> pd.DataFrame:
+    """A row for each run, stretch of training and metric. Late `seeds` give way to a limit."""
     stored = [(batch.runs, arrays) for batch in batches if (arrays := batch.read_metrics())]
-    seeds, rows = (
-        plan.config.settings.seeds,
-        sum(len(runs) * len(x) * STRETCHES for runs, x in stored),
-    )
+    rows = sum(len(runs) * len(x) * STRETCHES for runs, x in stored)
     if rows > MAX_METRIC_ROWS:
         seeds = max(seeds * MAX_METRIC_ROWS // rows, 1)
         notify(f"metrics.csv has only the first {seeds:,} seeds, to keep it small.")

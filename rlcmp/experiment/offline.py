@@ -25,7 +25,7 @@ from rlcmp.experiment.fingerprints import Blame, place_of
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.provenance import changes_since
-from rlcmp.experiment.rows import recorded_options, runs_table
+from rlcmp.experiment.rows import recorded_options, runs_table, within
 from rlcmp.options.references import not_in_this_process
 from rlcmp.options.resolution import check_options
 from rlcmp.store.batch import Batch, Scores, read_batch
@@ -88,7 +88,7 @@ class StoredExperiment:
             scored = [(x.runs, self._score(x, assessor, progress)) for x in self.batches]
         finally:
             progress.close()
-        return runs_table(self.plan, scored)
+        return within(self.plan, runs_table(self.plan, scored), self.manifest.seeds_of_pairs())
 
     def policy(self, *which: Any) -> Any:
         """The policy of the run that the arguments of `snapshot` name."""
@@ -135,9 +135,8 @@ class StoredExperiment:
                 f"no policy is stored for trial {trial} of seed {seed}. "
                 "Those of tuning runs are stored only if the config sets keep_tuning."
             )
-        raise InputError(
-            f"seed is {seed}, and goes from 0 to {self.plan.config.settings.seeds - 1}."
-        )
+        seeds = self.manifest.seeds_of_pairs().get((task, method), 0)
+        raise InputError(f"seed is {seed}, and goes from 0 to {seeds - 1}.")
 
     def _steps(self, batch: Batch) -> int:
         evaluation = self.plan.config.tasks[batch.runs[0].task].evaluation

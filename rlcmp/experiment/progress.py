@@ -24,8 +24,18 @@ class Progress:
             unit_scale=True,
             smoothing=0.05,
             dynamic_ncols=True,
-            disable=not (visible and interactive and done < total),
+            disable=not (visible and interactive),
+            delay=1e-3,  # So that a command with nothing to train shows none.
         )
+        self._visible = visible
+
+    def aim_at(self, total: int) -> None:
+        self._total = self._bar.total = max(total, round(self._done))
+
+    def say(self, line: str) -> None:
+        if self._visible:
+            with tqdm.external_write_mode(sys.stderr):
+                tell(line)
 
     def describe(self, label: str) -> None:
         self._label = label

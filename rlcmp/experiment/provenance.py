@@ -10,6 +10,7 @@ import jax
 from rlcmp.experiment.fingerprints import Blame, Change, changes, fingerprints, place_of
 from rlcmp.experiment.format_1_fingerprints import upgraded_fingerprints
 from rlcmp.experiment.plan import Plan
+from rlcmp.experiment.rounds import opening_seeds
 from rlcmp.store.batch import Batch
 from rlcmp.store.manifest import Manifest
 from rlcmp.store.records import RunName
@@ -53,10 +54,7 @@ def obstacles(batches: Sequence[Batch], manifest: Manifest, plan: Plan) -> list[
 
     A library may have changed under a task or method that has nothing left to train.
     """
-    config, finals = plan.config, (x for x in batches if x.finished and x.phase == "final")
-    done = Counter((run.task, run.method) for batch in finals for run in batch.runs)
-    pending = {pair for pair in config.pairs() if done[pair] < config.settings.seeds}
-    pending |= _pairs_with_missing_trials(batches, plan)
+    config, pending = plan.config, _pairs_to_train(batches, manifest, plan)
     methods = {method for _, method in pending}
     at_stake = {place_of(task) for task, _ in pending}
     at_stake |= {place_of(*pair) for pair in config.pairs() if pair[1] in methods}
@@ -64,6 +62,16 @@ def obstacles(batches: Sequence[Batch], manifest: Manifest, plan: Plan) -> list[
     return [change for change in found if change.blame is Blame.USER or change.place in at_stake]
 
 
-def _pairs_with_missing_trials(batches: Sequence[Batch], plan: Plan) -> set[tuple[str, str]]:
-    done = {run for batch in batches if batch.finished for run in batch.runs}
-    return {(run.task, run.method) for run in plan.tuning_runs() if run not in done}
+def _pairs_to_train(
+    batches: Sequence[Batch], manifest: Manifest, plan: Plan
+) -> set[tuple[str, str]]:
+    """Those that have runs left, or may get more in a later round."""
+    seeds = opening_seeds(plan, manifest)
+    if not manifest.complete or manifest.looks[-1] != plan.look:
+        seeds = {pair: max(count, seeds[pair]) for pair, count in plan.most_seeds().items()}
+    finished = [batch for batch in batches if batch.finished]
+    done = Counter((run.task, run.method) for x in finished if x.phase == "final" for run in x.runs)
+    pending = {pair for pair, count in seeds.items() if done[pair] < count}
+    # Only the record of a lost batch could tell whose trials it held.
+    lost = sum(x["runs"] for x in manifest.batches.values()) > sum(len(x.runs) for x in batches)
+    return pending | {pair for pair in seeds if lost and manifest.complete and plan.trials[pair[1]]}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlcmp.config.columns import RUN_COLUMNS
+from rlcmp.config.columns import RUN_COLUMNS, RUNG
 from rlcmp.config.parsing import Config
-from rlcmp.experiment.plan import Plan, TrialOptions
+from rlcmp.experiment.plan import Plan, Seeds, TrialOptions
 from rlcmp.options.declaration import Option, options_of
 from rlcmp.options.toml_text import plain_text
 from rlcmp.store.batch import Scores
@@ -25,8 +25,23 @@ def runs_table(
     fixed = list(RUN_COLUMNS)
     # A run whose iterations vary in length may not have moved between two evaluations.
     table = table.drop_duplicates(fixed[:6], keep="last")
-    options = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
-    return table[[*fixed, *sorted(options)]].reset_index(drop=True)
+    if any(plan.short_trials.values()):
+        short = table["method"].map(plan.short_trials)
+        rungs = (table["trial"] >= short).astype("Int64")
+        table[RUNG] = rungs.where((table["phase"] == "tune") & (short > 0))
+    used = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
+    others = sorted(used, key=lambda name: (name != RUNG, name))
+    return table[[*fixed, *others]].reset_index(drop=True)
+
+
+def within(plan: Plan, table: pd.DataFrame, seeds: Seeds) -> pd.DataFrame:
+    """The rows of those `seeds`. A round that was left unfinished may have stored later ones."""
+    pairs = pd.MultiIndex.from_frame(table[["task", "method"]])
+    final, tuned = (
+        pd.Series(x).reindex(pairs).to_numpy() for x in (seeds, plan.tuned_seeds(seeds))
+    )
+    limit = np.where(table["phase"] == "final", final, tuned)
+    return table[table["seed"] < limit].reset_index(drop=True)
 
 
 def recorded_options(config: Config, runs: pd.DataFrame) -> TrialOptions:

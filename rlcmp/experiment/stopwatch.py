@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -18,12 +19,18 @@ _SAMPLE_SECONDS = 0.1
 
 
 def estimate_seconds(plan: Plan) -> float:
-    """Training and evaluation from the start. What this compiles is cached for the real run."""
+    """Training and evaluation of the first round. What this compiles is cached for the real run."""
     enable_compile_cache()
     seconds = 0.0
-    for structure, runs in plan.group(plan.first_runs()).items():
-        finals = sum(1 / plan.trials[run.method] for run in runs if run.phase == "tune")
-        seconds += (len(runs) + finals) * _seconds_for_each(plan, structure, runs)
+    seeds = plan.least_seeds()
+    runs = [
+        x for pair in seeds for n in range(seeds[pair]) for x in plan.settings_of_seed(*pair, n)
+    ]
+    settings = Counter((run.task, run.method) for run in runs)
+    for structure, group in plan.group(runs).items():
+        pairs = ((run.task, run.method) for run in group)
+        worth = sum(seeds[pair] * (plan.trials[pair[1]] + 1) / settings[pair] for pair in pairs)
+        seconds += worth * _seconds_for_each(plan, structure, group)
     return seconds
 
 

@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.2
 def sweeping(plan: Plan, store: Store, *, show_progress: bool) -> Iterator["Sweep"]:
     """A sweep that shows its progress, and that a signal stops at a checkpoint."""
     done = sum(_steps_done(plan, batch) for batch in store.batches)
-    progress = Progress(plan.total_steps(), done, visible=show_progress and hosts.is_leader())
+    progress = Progress(done, done, visible=show_progress and hosts.is_leader())
     try:
         with stop_requests() as stop:
             yield Sweep(plan, store, Supervision(progress, CheckpointTimer(), stop))
@@ -35,28 +35,46 @@ def sweeping(plan: Plan, store: Store, *, show_progress: bool) -> Iterator["Swee
 
 
 class Sweep:
+    """The leading host decides what to `train`, and the others `follow`."""
+
     def __init__(self, plan: Plan, store: Store, supervision: Supervision) -> None:
         self._plan, self._store, self._supervision = plan, store, supervision
+        self.progress = supervision.progress
         self._assessors = functools.cache(Assessor)
 
-    def train(self, phase: str, runs: list[RunName]) -> None:
-        """Finish the stored batches of `phase`, and new ones for the `runs` that those lack."""
-        if hosts.is_leader():
-            self._add_batches(phase, runs)
+    def train(self, runs: list[RunName]) -> None:
+        """Finish the stored batches, and new ones for the `runs` that those lack.
+
+        The runs are of one phase and one length for each task.
+        """
+        covered = {_slot(run) for batch in self._store.batches for run in batch.runs}
+        if missing := [run for run in runs if _slot(run) not in covered]:
+            self._add_batches(missing)
+        if not all(batch.finished for batch in self._store.batches):
+            self._train_share()
+
+    def follow(self) -> None:
+        while self._train_share():
+            pass
+
+    def dismiss_followers(self) -> None:
         self._store.share()
-        unfinished = [x for x in self._store.batches if x.phase == phase and not x.finished]
-        mine = [batch for batch in unfinished if hosts.is_mine(batch.number)]
-        for batch in mine:
+
+    def _train_share(self) -> bool:
+        """Meet the other hosts, and train what is unfinished; False if nothing is."""
+        if self._supervision.stop.is_set():
+            raise Interrupted
+        self._store.share()
+        unfinished = [batch for batch in self._store.batches if not batch.finished]
+        for batch in (batch for batch in unfinished if hosts.is_mine(batch.number)):
             self._finish(batch)
         for batch in unfinished:
             self._wait_for(batch)
+        return bool(unfinished)
 
-    def _add_batches(self, phase: str, runs: list[RunName]) -> None:
-        covered = {_slot(run) for x in self._store.batches if x.phase == phase for run in x.runs}
+    def _add_batches(self, runs: list[RunName]) -> None:
         parts = []
-        for structure, group in self._plan.group(
-            x for x in runs if _slot(x) not in covered
-        ).items():
+        for structure, group in self._plan.group(runs).items():
             share = math.ceil(len(group) / jax.process_count())
             size = min(capacity.batch_size(structure.footprint), share)
             for first in range(0, len(group), size):
@@ -76,11 +94,8 @@ class Sweep:
         others = len({run.method for run in batch.runs}) - 1
         methods = first.method + (f" and {others} more" if others else "")
         self._supervision.progress.describe(f"{first.phase} {methods} on {first.task}")
-        identities = self._plan.identities(batch.runs)
         with located(f"{place_of(first.task)}, while training {methods}"):
-            BatchTraining(
-                batch, assessor, identities, self._plan.config.settings, self._supervision
-            ).finish()
+            BatchTraining(batch, assessor, self._plan, self._supervision).finish()
 
     def _wait_for(self, batch: Batch) -> None:
         """Follow another host's batch on disk until it is finished."""
@@ -98,7 +113,7 @@ def _slot(run: RunName) -> RunName:
 
 
 def _steps_done(plan: Plan, batch: Batch) -> int:
-    steps = len(batch.runs) * plan.config.tasks[batch.runs[0].task].steps
+    steps = len(batch.runs) * plan.steps(batch.runs[0])
     if batch.finished:
         return steps
-    return steps * batch.tick // plan.structure(batch.runs[0]).evaluation_ticks[-1]
+    return steps * batch.tick // plan.evaluation_ticks(batch.runs[0])[-1]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from rlcmp.config.settings import Settings
 from rlcmp.engine.faults import Fault, raise_worst
 from rlcmp.engine.packing import named, unnamed
-from rlcmp.engine.trainer import Identity, Run
+from rlcmp.engine.trainer import Run
 from rlcmp.errors import InputError, Interrupted
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.metric_rows import mean_metrics
+from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.numerics.tracing import size_in_bytes
 from rlcmp.store.batch import Batch, Scores
@@ -60,17 +60,18 @@ class BatchTraining:
         self,
         batch: Batch,
         assessor: Assessor,
-        identities: Identity,
-        settings: Settings,
+        plan: Plan,
         supervision: Supervision,
     ) -> None:
         self._batch, self._assessor, self._supervision = batch, assessor, supervision
+        first, settings = batch.runs[0], plan.config.settings
         self._keep = "all" if batch.phase == "final" else settings.keep_tuning
         self._keeps_metrics = settings.keep_metrics in ("all", batch.phase)
         self._structure, self._programs = assessor.structure, assessor.programs
         self._layout, self._count = assessor.layout, len(batch.runs)
-        self._identities = list(self._layout.scatter(identities, self._count))
-        self._tick, self._total = batch.tick, self._structure.evaluation_ticks[-1]
+        self._identities = list(self._layout.scatter(plan.identities(batch.runs), self._count))
+        self._evaluations, self._is_short = plan.evaluation_ticks(first), plan.is_short(first)
+        self._tick, self._total, self._steps = batch.tick, self._evaluations[-1], plan.steps(first)
         self._unsaved: dict[int, Arrays] = {}
         self._runs: list[Run] = []
 
@@ -82,7 +83,7 @@ class BatchTraining:
         self._runs = self._first_runs()
         self._supervision.timer.restart()
         stride = 1
-        for evaluation in self._structure.evaluation_ticks:
+        for evaluation in self._evaluations:
             while self._tick < evaluation:
                 stride = self._train(min(stride, evaluation - self._tick), stride)
                 if self._tick == evaluation:
@@ -105,8 +106,7 @@ class BatchTraining:
         self._runs = jax.block_until_ready([advance(run, *slab, *span) for run, slab in pairs])
         seconds = time.monotonic() - started
         self._tick += ticks
-        steps = self._count * self._structure.entry.steps
-        self._supervision.progress.advance(steps * ticks / self._total)
+        self._supervision.progress.advance(self._count * self._steps * ticks / self._total)
         return max(min(int(ticks * _SEGMENT_SECONDS / max(seconds, 1e-6)), 100 * stride), 1)
 
     def _evaluate(self) -> None:
@@ -120,7 +120,7 @@ class BatchTraining:
         raise_worst(self._structure.trainer.spec, faults, diverged)
         scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
         ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
-        if self._tick == self._total and not ticks.all():
+        if self._tick == self._total and not ticks.all() and not self._is_short:
             raise InputError(
                 "a run's first update or generation took more than all its steps. Raise steps, or "
                 "lower population or fitness_episodes, and choose another --out."

@@ -108,6 +108,11 @@ class Option:
     part: str | None = None
     """The field that holds the part whose option this is."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.default, Search) and self._kinds() in ((int,), (int, types.NoneType)):
+            with located(f"the default of {self.parameter}"):
+                object.__setattr__(self, "default", self.check_searchable(self.default))
+
     @property
     def takes_users_code(self) -> bool:
         return Custom in self._kinds()
@@ -176,8 +181,9 @@ class Option:
         return Search(kind, tuple(checked))
 
     def _check_range(self, kind: str, values: Any) -> Search:
-        if not {float, Any} & set(self._kinds()):
-            raise InputError(f"{kind} draws real numbers. Use grid or choice for this option.")
+        is_whole = not {float, Any} & set(self._kinds())
+        if is_whole and (int not in self._kinds() or kind == "one_minus_log_uniform"):
+            raise InputError(f"{kind} does not suit this option's values. Use grid or choice.")
         bounds = {} if kind == "uniform" else {"above": 0}
         with located(kind):
             ends = Option(kind, tuple[float, ...], None, bounds=bounds).check(values)
@@ -186,7 +192,7 @@ class Option:
             search = Search(kind, ends)
             for end in search.extremes():
                 self.check(end)
-        return search
+        return search.whole_numbers() if is_whole else search
 
     def _kinds(self) -> tuple[Any, ...]:
         is_union = typing.get_origin(self.annotation) in (typing.Union, types.UnionType)

@@ -52,6 +52,8 @@ def _misplaced(key: str, valid: Collection[str], top_level: Collection[str]) -> 
         return None
     if key in top_level:
         return "It is for the whole experiment: move it above the first [table]."
+    if key in ("margin", "baseline", "max_seeds", "across_tasks") and "seeds" in valid:
+        return f"Put it under [{'tuning' if key == 'across_tasks' else 'verdict'}]."
     if key in ("lr", "alpha") and "learning_rate" in valid:
         return "Did you mean 'learning_rate'?"
     return None

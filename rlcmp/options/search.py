@@ -8,6 +8,7 @@ import numpy as np
 
 LISTS = ("grid", "choice", "compare")
 RANGES = ("uniform", "log_uniform", "one_minus_log_uniform")
+_WHOLE_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Search:
             return (values - low) / (high - low)
         spread = values if self.kind == "log_uniform" else 1 - values
         return np.log(spread / low) / math.log(high / low)
+
+    def whole_numbers(self) -> "Search":
+        """For a range, a choice of whole numbers spread over it: few, as each compiles anew."""
+        low, high = math.ceil(self.values[0]), math.floor(self.values[1])
+        spread = (self.sample(x) for x in np.linspace(0, 1, _WHOLE_VALUES))
+        values = range(low, high + 1) if high - low < _WHOLE_VALUES else map(round, spread)
+        return Search("choice", tuple(dict.fromkeys(values)))
 
     def extremes(self) -> tuple[Any, ...]:
         """Values that are all valid only if every sample is."""

@@ -1,10 +1,12 @@
 """The manifest: which experiment a folder holds, and how it was made."""
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlcmp.config.question import Look, Question
 from rlcmp.errors import InputError
 from rlcmp.store.migrations import manifest_from_format_1
 from rlcmp.system.files import write_json
@@ -38,10 +40,12 @@ class Manifest:
     """For batches of that format, which hold none themselves."""
     config_folders: list[str] = field(default_factory=list)
     """Where the user's files were: from this folder, and in full, so that either may be moved."""
-    looks: list[int] = field(default_factory=list)
-    """The number of seeds at each verdict so far."""
-    compared: list[list[str]] = field(default_factory=list)
-    """The labels of each task and method in the last verdict."""
+    looks: list[Look] = field(default_factory=list)
+    """What each command that reached a verdict asked, the last being the one in force."""
+    seeds: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By task and method, how many the last verdict had."""
+    tuned_for: dict[str, str] = field(default_factory=dict)
+    """By task, the measure by which trials are chosen: that of its first verdict."""
     complete: bool = False
     """Whether `runs.csv` holds all that the config asks for."""
     rows: int = 0
@@ -50,6 +54,9 @@ class Manifest:
     """The folder with the checkpoints, from this one. It differs for an offline evaluation."""
     format_version: int = FORMAT_VERSION
     """That it was read from."""
+
+    def seeds_of_pairs(self) -> dict[tuple[str, str], int]:
+        return {(task, m): n for task, counts in self.seeds.items() for m, n in counts.items()}
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE_NAME, asdict(self) | {"format_version": FORMAT_VERSION}, indent=1)
@@ -68,7 +75,11 @@ def read_manifest(folder: Path) -> Manifest:
         if version == 1:
             fields, version = manifest_from_format_1(fields, folder), 2
         if version == FORMAT_VERSION:
-            return Manifest(**fields)
+            looks = [
+                {task: Question.from_table(x) for task, x in look.items()}
+                for look in fields["looks"]
+            ]
+            return Manifest(**fields | {"looks": looks})
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"{path} is damaged, or not rlcmp's. Restore it, or use another folder."
@@ -77,6 +88,17 @@ def read_manifest(folder: Path) -> Manifest:
         f"{path} has format version {version}, and this rlcmp reads 1 to {FORMAT_VERSION}. "
         "Upgrade rlcmp."
     )
+
+
+def looks_with(folder: Path, look: Look) -> list[Look]:
+    """All that have been taken at the experiment in `folder`, offline too, and then `look`."""
+    # Each evaluation carries the looks before it, so that it need not write outside its folder.
+    histories = [read_manifest(folder).looks]
+    for path in sorted(folder.glob(f"evaluations/*/{FILE_NAME}")):
+        with contextlib.suppress(InputError):
+            histories.append(read_manifest(path.parent).looks)
+    looks = max(histories, key=len)
+    return looks if looks[-1:] == [look] else [*looks, look]
 
 
 def refuse_foreign_outputs(folder: Path) -> None:

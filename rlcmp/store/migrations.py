@@ -9,11 +9,31 @@ _OTHER_METHODS = ("monte_carlo", "genetic", "random_search", "evolution")
 
 
 def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Format 2 moved the fingerprints into the batches, and counts the rows of `runs.csv`."""
+    """Format 2 has the fingerprints in the batches, the rows of `runs.csv`, and whole looks."""
     fields["format_1_fingerprints"] = fields.pop("fingerprints")
     for method in fields["config"]["methods"].values():
         method |= _settings_of_format_1(method)
-    return fields | {"rows": _rows_of_last_verdict(fields, folder)}
+    fields["config"]["tuning"] = {"search": "random", "across_tasks": False}
+    fields["rows"] = _rows_of_last_verdict(fields, folder)
+    return fields | _looks_of_format_1(fields["config"], fields["looks"], fields.pop("compared"))
+
+
+def _looks_of_format_1(
+    config: dict[str, Any], counts: list[int], compared: list[list[str]]
+) -> dict[str, Any]:
+    """A look was then a number of seeds, at which all pairs were compared."""
+    methods: dict[str, list[str]] = {}
+    for task, method in compared:
+        methods.setdefault(task, []).append(method)
+    asked = {
+        task: {"methods": labels, "verdict": {}, "evaluation": config["tasks"][task]["evaluation"]}
+        for task, labels in methods.items()
+    }
+    return {
+        "looks": [{task: x | {"rounds": [n]} for task, x in asked.items()} for n in counts],
+        "seeds": {task: dict.fromkeys(labels, counts[-1]) for task, labels in methods.items()},
+        "tuned_for": dict.fromkeys(config["tasks"], "final"),
+    }
 
 
 def _settings_of_format_1(method: dict[str, Any]) -> dict[str, Any]:

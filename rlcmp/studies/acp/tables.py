@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rlcmp.analysis import statistics
+from rlcmp.analysis.difference import compare_means
+from rlcmp.analysis.ledger import look_level
 from rlcmp.results import Results
 from rlcmp.studies.acp import paper
 from rlcmp.tasks.acp import Acp
@@ -101,11 +102,12 @@ def like_for_like(as_in_paper: Scores, swapped: Scores) -> pd.DataFrame:
     for way, (evolved, learned) in ways.items():
         keys = [key for key in learned if key[1] in paper.LEARNERS]
         a = np.stack([evolved[sensors, "evolution"] for sensors, _ in keys])
-        test = statistics.welch(a, np.stack([learned[key] for key in keys]))
+        b = np.stack([learned[key] for key in keys])
+        test = compare_means(a, b, look_level(1) / len(keys))
         table = pd.DataFrame(keys, columns=["sensors", "learner"]).assign(**test._asdict())
-        table["p_adjusted"] = statistics.holm(test.p_value)
+        table["p_adjusted"] = np.minimum(test.p_value * len(keys), 1)
         ahead = table["learner"].where(test.difference < 0, "evolution")
-        table["winner"] = ahead.where(table["p_adjusted"] <= statistics.look_level(1))
+        table["winner"] = ahead.where(table["p_adjusted"] <= look_level(1))
         table.insert(0, "reported", way)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)

@@ -1,6 +1,6 @@
 """Average against discounted reward, all else equal: under the thesis's protocol and ours."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rlcmp.analysis import statistics
+from rlcmp.analysis.difference import compare_means
+from rlcmp.analysis.ledger import look_level
 from rlcmp.results import Results
 
 TOP = 30
@@ -84,12 +85,15 @@ def top_permutation_p(a: np.ndarray, b: np.ndarray, resamples: int = 9_999) -> f
     ).pvalue
 
 
-def contrast_table(contrasts: Iterable[Contrast]) -> pd.DataFrame:
+def contrast_table(contrasts: Sequence[Contrast]) -> pd.DataFrame:
     """A row for each contrast. A verdict names the better criterion, and is empty if undecided."""
-    rows = []
+    rows, level = [], look_level(1) / len(contrasts)
     for contrast in contrasts:
         finals = [contrast.last(x, "final")["score"].to_numpy()[None] for x in CRITERIA]
-        test = {name: x.item() for name, x in statistics.welch(*finals)._asdict().items()}
+        test = {
+            name: x.item()
+            for name, x in compare_means(finals[0], finals[1], level)._asdict().items()
+        }
         samples = [contrast.last(x, "tune") for x in CRITERIA]
         rows.append(
             {name: getattr(contrast, name) for name in ("task", "model", "learner")}
@@ -103,12 +107,12 @@ def contrast_table(contrasts: Iterable[Contrast]) -> pd.DataFrame:
             | test
         )
     table = pd.DataFrame(rows)
-    table["p_adjusted"] = statistics.holm(table["p_value"].to_numpy())
+    table["p_adjusted"] = np.minimum(table["p_value"] * len(table), 1)
     top_lead = table["top_average"] - table["top_discounted"]
     return table.assign(
         verdict_ks=_verdict(top_lead, table["p_ks"] <= THESIS_LEVEL),
         verdict_permutation=_verdict(top_lead, table["p_permutation"] <= THESIS_LEVEL),
-        verdict_ours=_verdict(table["difference"], table["p_adjusted"] <= statistics.look_level(1)),
+        verdict_ours=_verdict(table["difference"], table["p_adjusted"] <= look_level(1)),
     )
 
 
