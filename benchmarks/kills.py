@@ -17,8 +17,7 @@ from timing import RLCMP, plain_environment, timed, write_config
 
 CONFIG = {
     "steps": 3_000_000,
-    "seeds": 20,
-    "trials": 4,
+    "verdict": {"margin": 0, "max_seeds": 24},
     "evaluation": {"every": 500_000, "steps": 2_000},
     "tasks": {"queue": {"lookahead": 3}},
     "methods": {

@@ -1,6 +1,6 @@
 """Run every method by its name alone on varied tasks, and print how much of each it learns.
 
-    python benchmarks/learning.py [--tasks A B] [--methods C D] [--trials 16] [--python PYTHON]
+    python benchmarks/learning.py [--tasks A B] [--methods C D] [--trials N] [--python PYTHON]
 
 A score is placed between random play (0) and the best that is known (1). The same command resumes.
 `--python` trains with the rlcmp that is installed for another interpreter.

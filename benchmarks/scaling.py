@@ -33,6 +33,7 @@ def measure(runs: int, steps: int) -> list[float]:
         "steps": steps,
         "seeds": runs // 20,
         "trials": 9,
+        "tuning": {"search": "random"},
         "evaluation": {"steps": 200},
         "tasks": {"queue": {"lookahead": 5}},
         "methods": {

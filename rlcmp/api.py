@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlcmp.config.source import ConfigLike, Overrides, read_source
-from rlcmp.errors import InputError
+from rlcmp.errors import InputError, notify
 from rlcmp.system.files import check_writable
 
 if TYPE_CHECKING:
@@ -43,8 +43,13 @@ def run(
     from rlcmp.experiment.folder import locked
     from rlcmp.experiment.offline import remember_config
 
+    def report_so_far() -> None:
+        from rlcmp.results import Results
+
+        Results.load(folder).write_report()
+
     with locked(folder):
-        train_experiment(plan, folder, lambda: report(folder), show_progress=progress)
+        train_experiment(plan, folder, report_so_far, show_progress=progress)
         remember_config(folder, plan.config)
         results = report(folder) if hosts.is_leader() else None
         hosts.meet()
@@ -62,7 +67,10 @@ def load(folder: Folder) -> "Results":
     """The results that `run` stored in `folder`."""
     from rlcmp.results import Results
 
-    return Results.load(Path(folder).expanduser())
+    results = Results.load(Path(folder).expanduser())
+    if not results.findings.evidence.is_finished:
+        notify(f"{folder} is not finished. These are the results of its last verdict.")
+    return results
 
 
 def report(source: Folder, out: Folder | None = None, overrides: Overrides = ()) -> "Results":
@@ -88,7 +96,7 @@ def report(source: Folder, out: Folder | None = None, overrides: Overrides = ())
             f"there is no {path}. Give an experiment's folder or a CSV file of scores."
         )
     else:
-        results = Results.load(path)
+        results = load(path)
         check_writable(path)
     results.write_report()
     return results

@@ -15,7 +15,7 @@ from rlcmp.analysis.score_file import read_scores
 from rlcmp.analysis.score_questions import look_at_scores
 from rlcmp.config.columns import RUN_COLUMNS
 from rlcmp.config.source import Overrides
-from rlcmp.errors import InputError, located, notify
+from rlcmp.errors import InputError, located
 from rlcmp.store.manifest import Manifest, looks_with, read_manifest, refuse_foreign_outputs
 from rlcmp.store.tables import read_csv, write_csv
 from rlcmp.system.files import check_writable, storing, write_text
@@ -39,8 +39,6 @@ class Results:
         manifest = read_manifest(folder)
         if not manifest.looks:
             raise InputError(f"{folder} is not finished. Repeat its `rlcmp run` command to go on.")
-        if not manifest.complete:
-            notify(f"{folder} is not finished. These are the results of its last verdict.")
         versions = ", ".join(f"{name} {version}" for name, version in manifest.versions.items())
         devices = f"{len(manifest.devices)} × {manifest.devices[0]}"
         evidence = Evidence(
@@ -141,7 +139,11 @@ class Results:
         write_csv(folder / "budgets.csv", self.findings.budgets)
         config = experiment.plan.config.as_tables()
         changed: dict[str, Any] = {"config": config, "rows": len(table), "trained_in": "../.."}
-        changed["looks"] = looks_with(experiment.folder, experiment.plan.look)
+        look = {  # It adds no seeds, and so tests at no other numbers of them.
+            task: dataclasses.replace(x, rounds=sorted({*experiment.manifest.seeds[task].values()}))
+            for task, x in experiment.plan.look.items()
+        }
+        changed["looks"] = looks_with(experiment.folder, look)
         dataclasses.replace(experiment.manifest, **changed).write(folder)
         return Results.load(folder)
 

@@ -24,6 +24,9 @@ from rlcmp.options.toml_text import toml_value
 ROOT = Path(__file__).parent.parent
 REFERENCE = json.loads((ROOT / "tests" / "data" / "simulators.json").read_text())
 
+SEED_STEPS = 8 * 2_960 + 3 * 24_000
+"""Of one method of `small_config`: its short runs, two full trials and the final run."""
+
 
 def small_config(**changes):
     learner = {"name": "q_learning", "model": "linear", "target_period": 800}

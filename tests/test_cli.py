@@ -33,7 +33,7 @@ def test_dry_run_counts_and_writes_nothing(command):
         "run", "quickstart", "--dry_run", "--set", "seeds=2", "--set", "trials=4"
     )
     assert status == 0
-    assert all(x in output for x in ["runs: 20", "steps: 20,000,000", "compilations: 2", "memory:"])
+    assert all(x in output for x in ["runs: 48", "steps: 20,000,000", "compilations: 2", "memory:"])
     assert not list(Path().iterdir())
 
 
@@ -41,7 +41,8 @@ def test_list_shows_everything(command):
     status, output, _ = command("list")
     assert status == 0
     assert all(
-        name in output for name in [*catalog.TASKS, *catalog.METHODS, "quickstart", "seeds = 20"]
+        name in output
+        for name in [*catalog.TASKS, *catalog.METHODS, "quickstart", 'seeds = "auto"']
     )
 
 

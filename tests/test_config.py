@@ -33,9 +33,11 @@ def config_of(config, *overrides):
     return parse_config(read_source(config, overrides))
 
 
-def trials_of(method, **changes):
+def trials_of(method, search="random", **changes):
+    changes["tuning"] = {"search": search}
     plan = Plan(config_of(small_config(methods={"m": {"name": "sarsa", **method}}, **changes)))
-    return [plan.options(run) for run in plan.tuning_runs()]
+    seeds = range(plan.config.settings.seeds * bool(plan.trials["m"]))
+    return [plan.options(run) for x in seeds for run in plan.settings_of_seed("queue", "m", x)]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,17 @@ def trials_of(method, **changes):
         ("methods.m.beta={grid=[]}", ["methods.m.beta", "not empty"]),
         ("methods.m.beta={grid=[.1]}", ["methods.m.beta", "not valid TOML"]),
         ("methods.m.gamma={one_minus_log_uniform=[0.1,2]}", ["methods.m.gamma", "at least 0"]),
-        ("methods.m.workers={uniform=[1,8]}", ["methods.m.workers", "grid or choice"]),
+        ("methods.m.workers={uniform=[0,8]}", ["methods.m.workers", "at least 1"]),
+        ("methods.m.anneal={uniform=[0,1]}", ["methods.m.anneal", "grid or choice"]),
+        ("seeds=many", ["seeds", '"auto"']),
+        ("margin=0.1", ["margin", "[verdict]"]),
+        ("tuning.search=adaptiv", ["tuning.search", "'adaptive'"]),
+        ("verdict.margin=-1", ["verdict.margin", "at least 0"]),
+        ("verdict.max_seeds=1e6", ["limit", "verdict.max_seeds"]),
+        ("verdict.baseline=mm", ["verdict.baseline", "'m'"]),
+        ('verdict.pairs=[["m","m"]]', ["verdict.pairs", "two different"]),
+        ('verdict={baseline="m",pairs=[]}', ["verdict", "Keep one"]),
+        ("tasks.q.verdict.measure=auc", ["tasks.q.verdict.measure", "area"]),
         ('methods.m.tasks=["qq"]', ["methods.m.tasks", "'q'"]),
         ("methods.m.name.x=1", ["name is a value"]),
         ("methods={}", ["methods: missing"]),
@@ -162,6 +174,22 @@ def test_sensitive_options_left_out_are_searched_anew_for_each_seed():
         assert stats.kstest(values, stats.loguniform(low, high).cdf).pvalue > 1e-3
 
 
+def test_adaptive_settings_cover_each_range_evenly_and_differ_among_seeds():
+    trials = trials_of({"criterion": "average"}, "adaptive", seeds=3, trials=16)
+    assert len({trial["beta"] for trial in trials}) == 3 * 32
+    for name, low, high in [("learning_rate", 4e-4, 1e-2), ("beta", 3e-3, 1)]:
+        places = stats.loguniform(low, high).cdf([trial[name] for trial in trials])
+        # Of 32 independent draws, the widest gap would be about an eighth.
+        assert np.diff(np.sort(places.reshape(3, 32))).max() < 1 / 26
+
+
+def test_a_range_of_whole_numbers_draws_from_eight_at_most():
+    ranges = {"workers": {"log_uniform": [1, 128]}, "rollout": {"uniform": [2, 4]}}
+    trials = trials_of(ranges, seeds=2, trials=40, steps=80_000)
+    assert {x["workers"] for x in trials} == {2**power for power in range(8)}
+    assert {x["rollout"] for x in trials} == {2, 3, 4}
+
+
 def test_grids():
     grid = {"gamma": {"grid": [0.5, 0.9]}, "workers": {"grid": [1, 2, 4]}}
     pure = trials_of({**grid, "learning_rate": 0.1}, seeds=1, trials=2)
@@ -184,7 +212,11 @@ def test_defaults_follow_a_searched_option():
 def test_methods_that_differ_only_in_numbers_share_a_compilation():
     methods = {"sarsa": {"gamma": {"compare": [0.5, 0.6, 0.7]}, "workers": {"choice": [2, 4]}}}
     estimate = rlcmp.dry_run(small_config(methods=methods))
-    assert (estimate.compilations, estimate.runs, estimate.steps) == (2, 36, 36 * 24_000)
+    assert (estimate.compilations, estimate.runs, estimate.steps) == (
+        2,
+        3 * 3 * (8 + 2 + 1),
+        36 * 24_000,
+    )
 
 
 @given(st.sampled_from(RANGES), st.floats(1e-6, 0.4), st.floats(0.5, 1), st.floats(0, 0.999))

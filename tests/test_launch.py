@@ -19,25 +19,34 @@ def environment(**more):
     return os.environ | {"PATH": path} | more
 
 
-def test_two_hosts_agree_with_one_which_can_then_evaluate_and_extend_their_work(finished):
+def on_two_hosts(config):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    command = [
-        ROOT / "launch/multi_host.sh",
-        "127.0.0.1,127.0.0.1",
-        write_config(small_config()),
-        "--out=out",
-    ]
-    output = subprocess.check_output(
+    script = ROOT / "launch/multi_host.sh"
+    command = [script, "127.0.0.1,127.0.0.1", write_config(config), "--out=out"]
+    return subprocess.check_output(
         command, env=environment(RLCMP_PORT=port), text=True, timeout=300
     )
+
+
+def test_two_hosts_agree_with_one_which_can_then_evaluate_and_extend_their_work(finished):
+    output = on_two_hosts(small_config())
     results = rlcmp.load("out")
     assert output.count("Verdict on queue") == 1 and len(results.manifest.devices) == 4
     pd.testing.assert_frame_equal(results.runs, finished.runs)
     final = results.runs.query("phase == 'final'").reset_index(drop=True)
     pd.testing.assert_frame_equal(results.evaluate(show_progress=False).runs, final)
     assert rlcmp.run(small_config(seeds=4), "out", progress=False).runs["seed"].max() == 3
+
+
+def test_two_hosts_go_through_the_same_rounds_of_seeds_as_one():
+    config = small_config(seeds="auto", verdict={"margin": 0, "max_seeds": 16})
+    config["methods"]["discounted"] = config["methods"]["average"]
+    assert on_two_hosts(config).count("Verdict on queue") == 1
+    alone = rlcmp.run(config, "alone", progress=False)
+    assert alone.summary["seeds"].tolist() == [16, 16]
+    pd.testing.assert_frame_equal(rlcmp.load("out").runs, alone.runs)
 
 
 def test_the_sweep_script_runs_and_its_checkpoints_open_on_another_device_count(finished):

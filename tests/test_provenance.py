@@ -239,7 +239,7 @@ def test_a_folder_of_format_1_loads_reports_restores_and_evaluates(name):
     assert results.manifest.rows == len(pd.read_csv(folder / "runs.csv"))
     again = rlcmp.evaluate(folder, progress=False).runs  # It also lists options added since.
     pd.testing.assert_frame_equal(again[finals(results).columns], finals(results))
-    for task, method in results.manifest.compared:
+    for task, method in results.manifest.seeds_of_pairs():
         assert results.policy(task, method, seed=1) is not None
     assert stored.items() <= folder_contents(folder).items()
 

@@ -29,6 +29,10 @@ def same_runs(first, second):
     return all(Path(first, x).read_bytes() == Path(second, x).read_bytes() for x in tables)
 
 
+def looks(results):
+    return [look["queue"].rounds for look in results.manifest.looks]
+
+
 @pytest.fixture
 def copy(finished):
     return Path(shutil.copytree(finished.folder, "out"))
@@ -55,7 +59,7 @@ def test_a_signal_stops_at_a_checkpoint_from_which_the_result_is_the_same(
 
     def evaluate_and_signal(self):
         evaluate(self)
-        if self._tick == 200 and self._batch.number in (0, 3):
+        if self._tick == 200 and self._batch.number in (2, 5):
             os.kill(os.getpid(), number)
 
     monkeypatch.setattr(training.BatchTraining, "_evaluate", evaluate_and_signal)
@@ -66,7 +70,7 @@ def test_a_signal_stops_at_a_checkpoint_from_which_the_result_is_the_same(
             rlcmp.load("out")
     results = run(small_config())
     assert same_runs("out", finished.folder)
-    assert sum(tick == 200 for _, tick in trained) == 9 + 3
+    assert sum(tick == 200 for _, tick in trained) == 6 + 3
     assert len(results.evaluate(show_progress=False).runs) == 2 * 3 * 3
     assert not list(Path("out").rglob("state-*"))
 
@@ -100,7 +104,7 @@ def test_the_timer_takes_checkpoints_between_evaluations(monkeypatch):
 def test_a_damaged_checkpoint_is_named_and_only_that_work_redone(
     damage, finished, copy, trained, command
 ):
-    batch = copy / "checkpoints" / "batch-0003"
+    batch = copy / "checkpoints" / "batch-0005"
     victim = max(batch.glob("policies-*/**/d/*"), key=lambda path: path.stat().st_size)
     if damage == "flip":
         victim.write_bytes(bytes([victim.read_bytes()[0] ^ 1]) + victim.read_bytes()[1:])
@@ -111,9 +115,9 @@ def test_a_damaged_checkpoint_is_named_and_only_that_work_redone(
             (batch / "batch.json").read_text().replace("8000", "8001")
         )
     status, _, errors = command("evaluate", copy)
-    assert status == 1 and "batch-0003" in errors and "damaged" in errors
+    assert status == 1 and "batch-0005" in errors and "damaged" in errors
     status, _, errors = command("run", write_config(small_config()), "--out", copy)
-    assert status == 0 and "batch-0003" in errors and "damaged" in errors
+    assert status == 0 and "batch-0005" in errors and "damaged" in errors
     assert len(trained) == 3 and same_runs(copy, finished.folder)
     assert command("evaluate", copy)[0] == 0
 
@@ -124,12 +128,14 @@ def test_more_seeds_methods_and_tasks_train_only_what_is_new(copy, trained):
     config = small_config(seeds=4)
     config["methods"]["fixed"] = {**config["methods"]["average"], "beta": 0.1, "learning_rate": 1.0}
     results = run(config)
-    assert len(trained) == 2 * 4 + 4
-    assert results.manifest.looks == [3, 4] and "look 2" in results.verdict
+    assert len(trained) == 2 * (8 + 2 + 1) + 4
+    assert looks(results) == [[3], [4]] and "look 2" in results.verdict
     assert same_runs(copy, run(config, "fresh").folder)
     trained.clear()
     config["tasks"]["again"] = config["tasks"]["queue"]
-    assert run(config).manifest.looks == [3, 4]
+    results = run(config)
+    assert looks(results) == [[3], [4], [4]] and "look 3" in results.verdict
+    assert results.comparisons["level"].tolist() == pytest.approx([0.01] * 3 + [0.01 / 3] * 3)
     assert {run.task for run, _ in trained} == {"again"}
 
 
@@ -138,6 +144,7 @@ def test_more_seeds_methods_and_tasks_train_only_what_is_new(copy, trained):
     [
         ("seeds=2", "seeds: stored 3, now 2"),
         ("trials=4", "trials: stored 3, now 4"),
+        ("tuning.search=random", "add --set tuning.search=adaptive"),
         ("evaluation.steps=9", "tasks.queue.evaluation.steps: stored 500, now 9"),
         ("methods.average.beta=0.1", "beta: stored { log_uniform = [0.003, 1.0] }, now 0.1"),
         ("methods.average.lambda=0.5", "lambda: stored unset, now 0.5"),
@@ -159,15 +166,15 @@ def test_an_extension_that_never_finished_can_be_taken_back(finished, copy, monk
             training.BatchTraining, "_evaluate", lambda _: os.kill(os.getpid(), signal.SIGTERM)
         )
         run(config)
-    with pytest.raises(rlcmp.InputError, match="being extended"):
+    with pytest.raises(rlcmp.InputError, match="not finished"):
         rlcmp.evaluate(copy)
-    assert run(small_config()).manifest.looks == [3] and same_runs(copy, finished.folder)
+    assert looks(run(small_config())) == [[3]] and same_runs(copy, finished.folder)
     assert list(copy.glob("checkpoints/set-aside-*/batch-*/state-*"))
 
 
 def test_small_batches_change_nothing(finished, monkeypatch):
     monkeypatch.setattr(capacity, "batch_size", lambda _: 4)
-    assert len(run(small_config()).manifest.batches) == 3 + 3 + 1 + 1
+    assert len(run(small_config()).manifest.batches) == 2 * (6 + 2 + 1)
     assert same_runs("out", finished.folder)
 
 

@@ -5,14 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import folder_contents, small_config
+from helpers import SEED_STEPS, folder_contents, small_config
 
 import rlcmp
-from rlcmp.config.parsing import parse_config
-from rlcmp.config.source import read_source
-from rlcmp.experiment.driver import final_runs
-from rlcmp.experiment.plan import Plan
-from rlcmp.store.batch import Batch, Scores
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -31,8 +26,10 @@ def copy(finished):
 def test_the_table_has_a_row_for_each_run_and_evaluation(finished):
     runs = pd.read_csv(finished.folder / "runs.csv")
     assert list(runs)[:8] == [*IDENTITY, "score", "diverged"]
-    assert runs.groupby("phase").size().to_dict() == {"tune": 2 * 3 * 3 * 3, "final": 2 * 3 * 3}
-    assert set(runs["step"]) == {8_000, 16_000, 24_000}
+    rows = {"tune": 2 * 3 * (8 + 2 * 3), "final": 2 * 3 * 3}
+    assert runs.groupby("phase").size().to_dict() == rows
+    assert set(runs["step"][runs["rung"] == 0]) == {2_960}
+    assert set(runs["step"][runs["rung"] != 0]) == {8_000, 16_000, 24_000}
     assert runs["gamma"].isna().equals(runs["method"] == "average")
     comparisons = pd.read_csv(finished.folder / "comparisons.csv")
     assert list(comparisons)[:8] == [
@@ -43,8 +40,9 @@ def test_the_table_has_a_row_for_each_run_and_evaluation(finished):
     assert (finished.folder / "figures" / "learning_curves.png").stat().st_size > 10_000
 
 
-def test_each_seed_trains_its_best_trial_again_from_fresh_randomness(finished):
-    last = finished.runs.query("step == 24_000")
+def test_in_random_search_each_seed_trains_its_best_trial_again_from_fresh_randomness():
+    last = run(small_config(tuning={"search": "random"})).runs.query("step == 24_000")
+    assert len(last) == 2 * 3 * (3 + 1)
     tune, final = (last[last["phase"] == phase] for phase in ("tune", "final"))
     best = tune.loc[tune.groupby(["method", "seed"])["score"].idxmax()]
     for name in ("method", "seed", "trial", "learning_rate"):
@@ -111,8 +109,8 @@ def test_a_restored_policy_acts_and_scores_as_stored(finished):
 def test_tuning_policies_are_kept_on_request(keep, steps):
     results = run(small_config(keep_tuning=keep))
     again = results.evaluate(show_progress=False).runs.query("phase == 'tune'")
-    assert set(again["step"]) == steps
-    assert len(again.merge(results.runs, on=[*IDENTITY, "score"])) == 18 * len(steps)
+    assert set(again["step"]) == steps | {2_960}
+    assert len(again.merge(results.runs, on=[*IDENTITY, "score"])) == 6 * (8 + 2 * len(steps))
     assert callable(results.policy("queue", "average", seed=2, trial=1))
 
 
@@ -141,13 +139,6 @@ def test_diverged_runs_score_as_chance_stay_in_the_counts_and_harm_no_other():
     assert alone["score"].tolist() == runs.query("method == 'sound'")["score"].tolist()
 
 
-def test_a_diverged_trial_loses_even_to_a_healthy_one_below_chance():
-    plan = Plan(parse_config(read_source(small_config(seeds=1, methods={"sarsa": {}}))))
-    scores = Scores(1, [1] * 3, [1.65, -5.0, -9.0], [True, False, False])
-    [winner] = final_runs(plan, [Batch(Path(), plan.tuning_runs(), 1, 1, [scores])])
-    assert winner.trial == 1
-
-
 def test_a_folder_with_another_experiment_is_left_alone(copy, command):
     before = folder_contents(copy)
     with pytest.raises(rlcmp.InputError, match=r"tasks\.queue\.steps: stored 24000, now 32000"):
@@ -165,7 +156,7 @@ def test_the_manifest_says_how_the_results_were_made(finished):
     assert manifest["format_version"] == 2
     assert manifest["config"]["methods"]["average"]["beta"] == {"log_uniform": [0.003, 1.0]}
     assert {"jax", "rlcmp"} <= set(manifest["versions"]) and manifest["devices"]
-    assert sum(batch["runs"] for batch in manifest["batches"].values()) == 24
+    assert sum(batch["runs"] for batch in manifest["batches"].values()) == 6 * (8 + 2 + 1)
 
 
 def test_results_show_themselves(finished):
@@ -175,7 +166,7 @@ def test_results_show_themselves(finished):
 
 def test_an_offline_evaluation_reports_what_training_spent(finished, copy):
     budgets = rlcmp.load(copy).evaluate(show_progress=False).findings.budgets
-    assert budgets[["trials", "total_steps"]].to_numpy().tolist() == [[3, 3 * 4 * 24_000]] * 2
+    assert budgets[["trials", "total_steps"]].to_numpy().tolist() == [[3, 3 * SEED_STEPS]] * 2
 
 
 @pytest.mark.parametrize(

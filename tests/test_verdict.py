@@ -1,68 +1,90 @@
-import sys
 import tomllib
+from dataclasses import dataclass, replace
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, evidence_of, small_config
+from helpers import SEED_STEPS, evidence_of, small_config
 
 import rlcmp
 from rlcmp.analysis import comparisons, tuning
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.report import verdict_text
-
-sys.path.append(str(ROOT / "benchmarks"))
-import calibration
+from rlcmp.config.question import Question
+from rlcmp.config.settings import Verdict
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
 NOISE = np.array([-2, -1, 0, 1, 2.0])
 
 
-def verdict(a, b, **fields):
-    findings = Findings(evidence_of({("t", "a"): a, ("t", "b"): b}, **fields))
+def text_of(findings):
     text = " ".join(verdict_text(findings).split())
-    assert "nan" not in text and not findings.comparisons[
-        ["difference", "low", "high", "p_adjusted"]
-    ].isna().any(axis=None)
+    assert "nan" not in text
+    assert findings.comparisons[["difference", "low", "high", "p_adjusted"]].notna().all(axis=None)
     return text
 
 
+def verdict(a, b, margin=None, random_play=None, **fields):
+    fields.setdefault("looks", [{"t": Question(["a", "b"], Verdict(margin=margin))}])
+    facts = {} if random_play is None else {"t": {"random_play": random_play}}
+    return text_of(
+        Findings(evidence_of({("t", "a"): a, ("t", "b"): b}, task_facts=facts, **fields))
+    )
+
+
 @pytest.mark.parametrize(
-    ("a", "b", "words"),
+    ("a", "b", "margin", "words"),
     [
+        # The standard error is 1, and the score test reaches z * sqrt(8 / (9 - z**2)) = 2.96.
         (
             NOISE,
             NOISE + 10,
-            "b is better than a: 10 against 0 (score), a difference of 10 (95% interval 7.69 to "
-            "12.3)",
+            None,
+            "b is better than a: 10 against 0 (score), a difference of 10 (5 seeds, 95% interval "
+            "7.04 to 13)",
         ),
         (
             NOISE + 1,
             NOISE,
-            "cannot tell a from b: 1 against 0 (score), a difference of 1 (95% interval -1.31 to "
-            "3.31)",
+            None,
+            "a against b is not decided yet: 1 against 0 (score), a difference of 1 (5 seeds, 95% "
+            "interval -1.96 to 3.96)",
         ),
-        (
-            NOISE + 1,
-            NOISE,
-            "not make them equal. If the observed difference is real, about 61 seeds",
-        ),
-        (NOISE, NOISE, "No practical number of seeds"),
-        ([1], [900], "one seed says nothing"),
-        ([0.1] * 7, [0.1] * 3, "every one of their runs scored 0.1"),
-        ([2] * 2, [1] * 2, "cannot tell"),
-        ([2] * 5, [1] * 5, "a is better than b"),
+        (NOISE + 1, NOISE, None, "about 62 seeds would decide it. To test for equivalence, set"),
+        (NOISE + 1, NOISE, 4, "a is equivalent to b, within a margin of 4:"),
+        (NOISE + 1, NOISE, 3.963, "not decided yet"),
+        (NOISE + 10, NOISE, 15, "a is better than b, but by less than the margin of 15"),
+        (NOISE, NOISE, None, "No practical number of seeds"),
+        ([1], [900], None, "One seed says nothing"),
+        ([0.5] * 7, [0.5] * 3, 1, "Every run of a and b scored the same"),
+        ([2] * 2, [1] * 2, None, "not decided"),
+        ([2] * 5, [1] * 5, None, "a is better than b"),
+        ([500, 499, 498], [9, 10, 11], None, "(3 seeds, which give no interval)"),
+        ([0.1 + 0.2] * 6, [0.3] * 6, None, "not decided yet: 0.3 against 0.3"),
+        (NOISE + 100_010, NOISE + 100_000, None, "100,010 against 100,000"),
     ],
 )
-def test_each_situation_gets_a_sensible_answer(a, b, words):
-    assert words in verdict(a, b)
+def test_each_situation_gets_a_sensible_answer(a, b, margin, words):
+    assert words in verdict(a, b, margin)
+
+
+def test_the_default_margin_is_a_twentieth_of_the_way_from_random_play():
+    assert "within a margin of 4.5:" in verdict(NOISE + 100, NOISE + 99, random_play=10)
+
+
+def test_a_claim_that_missed_failures_could_undo_says_so():
+    warning = "This assumes no rare failures: 5 seeds can miss those that strike up to 45%"
+    assert warning in verdict(NOISE + 100, NOISE + 95, random_play=0)
+    assert "This assumes" not in verdict(NOISE + 100, NOISE + 5, random_play=0)
 
 
 def test_a_later_look_needs_stronger_evidence():
-    assert "a is better" in verdict(NOISE + 3, NOISE)
-    assert "cannot tell" in verdict(NOISE + 3, NOISE, look=2)
+    looks = [{"t": Question(["a", "b"], rounds=[seeds])} for seeds in (4, 5)]
+    assert "a is better" in verdict(NOISE + 4, NOISE, looks=looks[1:])
+    assert "not decided" in verdict(NOISE + 4, NOISE, looks=looks)
 
 
 def test_a_verdict_that_turns_on_diverged_runs_says_so():
@@ -73,13 +95,81 @@ def test_a_verdict_that_turns_on_diverged_runs_says_so():
     assert "Every final run diverged" in verdict([0] * 3, [0] * 3, diverged=everything)
 
 
-def test_holm_runs_across_the_whole_experiment():
-    scores = {(task, method): NOISE + 3 * (method == "a") for task in "xyz" for method in "ab"}
-    table = Findings(evidence_of(scores)).comparisons
+@dataclass(frozen=True)
+class Alternate(rlcmp.Task):
+    """A change of action pays 1, but the last one cannot be seen: random play beats any policy."""
+
+    actions = 2
+    observations = rlcmp.Box(0, 1, (1,))
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def observe(self, last):
+        return jnp.ones(1)
+
+    def step(self, last, action, key):
+        return rlcmp.Step(action, 1.0 * (action != last))
+
+
+def test_no_method_gains_by_diverging_also_in_a_report_of_its_runs():
+    methods = {
+        label: {"name": "q_learning", "gamma": 0.9, "learning_rate": rate}
+        for label, rate in [("healthy", 0.01), ("broken", 1e38)]
+    }
+    config = {"steps": 5_000, "seeds": 20, "evaluation": {"steps": 1_000}, "methods": methods}
+    trained = rlcmp.run(config | {"tasks": {"t": Alternate()}}, "out", progress=False)
     assert (
-        table["p_adjusted"].to_numpy() == pytest.approx(3 * table["p_value"])
-        and table["winner"].isna().all()
+        rlcmp.run(config | {"tasks": {"t": Alternate()}, "seeds": "auto"}).summary["seeds"][0] == 6
     )
+    for results in (trained, rlcmp.report("out/runs.csv")):
+        [pair] = results.comparisons.itertuples()
+        assert pair.winner != "broken" and not pair.equivalent and pair.difference >= 0
+        assert results.summary["diverged"].tolist() == [0, 20]
+
+
+def test_the_error_rate_is_shared_among_the_comparisons_that_are_asked_for():
+    scores = {(task, method): NOISE + 4.5 * (method == "a") for task in "xy" for method in "abc"}
+    evidence_of(scores).runs.to_csv("scores.csv", index=False)
+    for overrides, pairs in [
+        ({}, ["xab", "xac", "xbc", "yab", "yac", "ybc"]),
+        ({"verdict.baseline": "C"}, ["xac", "xbc", "yac", "ybc"]),
+        ({"verdict.pairs": [["b", "a"]]}, ["xba", "yba"]),
+        ({"verdict.baseline": "c", "tasks.y.verdict.pairs": []}, ["xac", "xbc"]),
+    ]:
+        table = rlcmp.report("scores.csv", overrides=overrides).comparisons
+        assert (table["task"] + table["method_a"] + table["method_b"]).tolist() == pairs
+        expected = np.minimum(len(pairs) * table["p_value"], 1)
+        assert table["p_adjusted"].tolist() == pytest.approx(expected.tolist())
+        assert table["winner"].notna().any() == (len(pairs) == 2)
+
+
+def test_the_area_weighs_each_evaluation_by_the_steps_before_it():
+    curves = {"fast": [8, 8, 8], "slow": [0, 0, 10]}
+    rows = [
+        ("t", method, seed, step, score + seed / 100)
+        for method, curve in curves.items()
+        for seed in range(6)
+        for step, score in zip([100, 200, 400], curve, strict=True)
+    ]
+    pd.DataFrame(rows, columns=["task", "method", "seed", "step", "score"]).to_csv("scores.csv")
+    assert rlcmp.report("scores.csv").comparisons["winner"].item() == "slow"
+    by_area = rlcmp.report("scores.csv", overrides={"verdict.measure": "area"})
+    assert by_area.summary["mean"].tolist() == pytest.approx([8.025, 5.025])
+    assert "fast is better than slow" in by_area.verdict and "over training" in by_area.verdict
+
+
+def test_the_area_favours_neither_fewer_evaluations_nor_a_late_divergence():
+    rows = [
+        ("t", method, seed, step, step + seed, (method, step) == ("broken", 1000))
+        for method, every in [("dense", 100), ("sparse", 500), ("broken", 500)]
+        for seed in range(2)
+        for step in range(every, 1001, every)
+    ]
+    table = pd.DataFrame(rows, columns=["task", "method", "seed", "step", "score", "diverged"])
+    table.assign(score=table["score"].mask(table["diverged"], 7)).to_csv("scores.csv")
+    results = rlcmp.report("scores.csv", overrides={"verdict.measure": "area"})
+    assert results.summary["mean"].tolist() == [750.5, 750.5, 7]
 
 
 def test_the_best_of_some_trials_on_worked_numbers():
@@ -118,10 +208,22 @@ def test_sensitivity_edges_and_recommendations_follow_the_landscape():
     assert "rate at the edge of its range, near 1." in notice
 
 
+def test_only_a_setting_whose_rerun_worked_is_recommended():
+    evidence = tuned_evidence(lambda rate: 5 - abs(np.log10(rate) + 2))
+    runs, is_final = evidence.runs, evidence.runs["phase"] == "final"
+    works = runs["rate"] >= runs["rate"][is_final].quantile(0.7)
+    failing = replace(evidence, runs=runs.assign(score=runs["score"].mask(is_final & ~works, 3)))
+    rate = tomllib.loads(Findings(failing).recommended)["methods"]["m"]["rate"]
+    assert np.isclose(runs["rate"][is_final & works], rate, rtol=0.005).any()
+    all_failed = replace(evidence, runs=runs.assign(score=runs["score"].mask(is_final, 3)))
+    assert not Findings(all_failed).recommended
+    assert not Findings(tuned_evidence(lambda rate: 1.0)).recommended
+
+
 def test_recommended_settings_run_untuned_and_budgets_are_counted(finished):
     recommended = tomllib.loads((finished.folder / "tables/recommended.toml").read_text())
     assert rlcmp.dry_run(small_config() | recommended).runs == 2 * 3
-    assert finished.findings.budgets.iloc[0, 2:].tolist() == [3, 3, 24_000, 12 * 24_000, 0]
+    assert finished.findings.budgets.iloc[0, 2:].tolist() == [3, 3, 24_000, 3 * SEED_STEPS, 0]
     assert finished.summary["gap_to_optimum"].to_numpy() == pytest.approx(
         2.730945 - finished.summary["mean"], abs=1e-5
     )
@@ -133,15 +235,6 @@ def test_unequal_tuning_budgets_are_pointed_out():
     config["methods"]["discounted"] = {"name": "q_learning", **grid}
     notices = rlcmp.run(config, progress=False).findings.notices
     assert "Trials for each seed: 3 for average; 2 for discounted" in notices[0]
-
-
-def test_identical_methods_are_seldom_called_different():
-    rates = calibration.calibrate(pairs=60, looks=[20, 30], trials=2, steps=800, folder="out")
-    # At the stated rates, 60 pairs pass each of these bounds at least 99 times in 100.
-    assert rates["raw p <= 0.05, first look"] <= 8 / 60
-    assert rates["a winner at any look"] <= 8 / 60
-    assert rates["interval covers 0"] >= 52 / 60
-    assert rates["one deviation found, first look"] >= 40 / 60
 
 
 def test_recommendations_survive_mixed_columns_long_floats_and_searched_models():

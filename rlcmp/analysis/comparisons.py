@@ -83,16 +83,21 @@ def is_decided(comparisons: pd.DataFrame) -> pd.Series:
 
 def open_comparisons(evidence: Evidence, comparisons: pd.DataFrame) -> pd.DataFrame:
     """Those for which `seeds = "auto"` would go on, were there no limit."""
-    healthy = evidence.final[~evidence.final["diverged"]]
-    learns = set(zip(healthy["task"], healthy["method"], strict=True))
-    pairs = comparisons[["task", "method_a", "method_b"]].itertuples(index=False)
-    has_hope = np.array([(t, a) in learns or (t, b) in learns for t, a, b in pairs], bool)
     wants_more = wants_more_seeds(
         is_decided(comparisons).to_numpy(),
         comparisons["turns_on_rare_failures"].to_numpy(bool),
         comparisons["seeds"].to_numpy(),
     )
-    return comparisons[wants_more & has_hope]
+    return comparisons[wants_more & ~is_hopeless(evidence, comparisons)]
+
+
+def is_hopeless(evidence: Evidence, comparisons: pd.DataFrame) -> np.ndarray:
+    """Whether every run of one method has diverged, and the other has done no better."""
+    healthy = evidence.final[~evidence.final["diverged"]]
+    learns = set(zip(healthy["task"], healthy["method"], strict=True))
+    pairs = comparisons[["task", "method_a", "method_b"]].itertuples(index=False)
+    is_ruined = np.array([not {(t, a), (t, b)} <= learns for t, a, b in pairs], bool)
+    return is_ruined & (comparisons["difference"] == 0).to_numpy()
 
 
 def _samples(evidence: Evidence, table: pd.DataFrame, column: str) -> Samples:

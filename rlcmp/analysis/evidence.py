@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from rlcmp.analysis.area import run_areas
 from rlcmp.analysis.ledger import Ledger
 from rlcmp.config.columns import RUNG
 from rlcmp.config.question import Look, Question
@@ -61,12 +63,13 @@ class Evidence:
     @cached_property
     def final(self) -> pd.DataFrame:
         """The scores that enter a verdict: one for each task, method and seed, by its measure."""
-        final = _none_gains_by_diverging(self.last[self.last["phase"] == "final"])
+        last = self.last[self.last["phase"] == "final"]
         if by_area := [task for task in self.tasks if self.measure(task) == "area"]:
             curves = self.runs[(self.runs["phase"] == "final") & self.runs["task"].isin(by_area)]
-            areas = _areas(_none_gains_by_diverging(curves))
-            final = final.assign(score=areas.reindex(final.index).fillna(final["score"]))
-        return final
+            areas = run_areas(curves).reindex(last.index).fillna(last["score"])
+            # What a run earned before it diverged must not make up for that.
+            last = last.assign(score=areas.mask(last["diverged"], np.minimum(areas, last["score"])))
+        return _none_gains_by_diverging(last)
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
@@ -113,12 +116,3 @@ def _none_gains_by_diverging(rows: pd.DataFrame) -> pd.DataFrame:
         return rows
     worst = rows["score"].where(~rows["diverged"]).groupby(rows["task"]).transform("min")
     return rows.assign(score=rows["score"].mask(rows["diverged"] & (worst < rows["score"]), worst))
-
-
-def _areas(curves: pd.DataFrame) -> pd.Series:
-    """On each row, its run's mean score, in which each stands for the steps since the last."""
-    curves = curves.sort_values("step", kind="stable")
-    run = curves.groupby(_RUN, sort=False).ngroup()
-    steps = curves["step"].groupby(run).diff().fillna(curves["step"])
-    total = (curves["score"] * steps).groupby(run).transform("sum")
-    return total / steps.groupby(run).transform("sum")

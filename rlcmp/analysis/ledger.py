@@ -2,7 +2,7 @@
 
 A *test* is of one pair on one task, at one number of seeds, by one measure and evaluation. A look
 that plans new tests gets the next part of `ALPHA`, and splits it evenly among them. A test that is
-asked for again keeps its level, so what has been decided stays so when something else is added.
+asked for again keeps its level, so adding a method or task raises the bar for no other.
 """
 
 from collections import defaultdict

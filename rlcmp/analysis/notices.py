@@ -89,8 +89,15 @@ def short_run_notices(final: pd.DataFrame) -> list[str]:
 
 
 def measure_notices(evidence: Evidence) -> list[str]:
-    """Sentences on tasks whose verdict is by another measure than their tuning was."""
+    """Sentences on areas without a curve, and on tuning that was for another measure."""
     tasks: dict[str, list[str]] = {}
+    for task in (task for task in evidence.tasks if evidence.measure(task) == "area"):
+        curves = evidence.runs[
+            (evidence.runs["task"] == task) & (evidence.runs["phase"] == "final")
+        ]
+        if (curves.groupby(["method", "seed"]).size().groupby("method").max() == 1).any():
+            notice = "a method has only one evaluation, so the area is just the final score."
+            tasks.setdefault(notice, []).append(task)
     for task in evidence.tuning["task"].unique():
         if (tuned_for := evidence.tuned_for.get(task)) not in (None, evidence.measure(task)):
             notice = (

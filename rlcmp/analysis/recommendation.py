@@ -1,6 +1,8 @@
 """Settings to paste into a config, where tuning has found some that work."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from rlcmp.analysis.difference import ROUNDING
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.tuning import informative_winners, positions, searches
+from rlcmp.analysis.wording import listed
 from rlcmp.config.columns import RUN_COLUMNS
 from rlcmp.options.search import RANGES, Search
 from rlcmp.options.toml_text import toml_key, toml_value
@@ -19,25 +22,38 @@ def recommended_settings(evidence: Evidence) -> str:
 
     That trial really won, whereas the medians of several options might not work together.
     """
-    tables, worst = [], evidence.tuning.groupby(["task", "method"])["score"].min()
-    for task, method, winners in informative_winners(evidence):
-        floor = evidence.random_play(task)
-        runs = _that_worked(winners, worst[task, method] if math.isnan(floor) else floor)
+    tables = []
+    for tasks, method, runs in _candidates(evidence):
         if runs.empty or not (searched := searches(evidence, method)):
             continue
         distance = sum(_distance(search, runs[name]) for name, search in searched.items())
         winner = runs.iloc[int(np.argmin(distance))]
-        table = evidence.config["methods"][method] | {"tasks": [task]}
+        table = evidence.config["methods"][method] | {"tasks": tasks}
         table |= {name: _setting(search, winner[name]) for name, search in searched.items()}
         # What a search of another option, such as the model, left to its own default range.
         drawn = winner.drop([*RUN_COLUMNS, *table], errors="ignore").dropna()
         table |= {
             name: float(f"{x:.3g}") for name, x in drawn.items() if isinstance(x, float) and x % 1
         }
-        label = method if len(evidence.tasks) == 1 else f"{method} on {task}"
+        label = method if len(evidence.tasks) == len(tasks) else f"{method} on {listed(tasks)}"
         lines = [f"{toml_key(k)} = {toml_value(v)}" for k, v in table.items() if v is not None]
         tables.append("\n".join([f"[methods.{toml_key(label)}]", *lines]))
     return "\n\n".join(tables)
+
+
+def _candidates(evidence: Evidence) -> Iterator[tuple[list[str], str, pd.DataFrame]]:
+    """For each method and the tasks that share its setting, the winners that worked on most."""
+    worst, groups = evidence.tuning.groupby(["task", "method"])["score"].min(), defaultdict(list)
+    is_shared = evidence.config.get("tuning", {}).get("across_tasks")
+    for task, method, winners in informative_winners(evidence):
+        floor = evidence.random_play(task)
+        tasks = evidence.config["methods"][method]["tasks"] if is_shared else [task]
+        worked = _that_worked(winners, worst[task, method] if math.isnan(floor) else floor)
+        groups[method, *tasks].append(worked)
+    for (method, *tasks), by_task in groups.items():
+        runs = pd.concat(by_task)
+        successes = runs.groupby("seed")["score"].transform("size")
+        yield tasks, method, runs[successes == successes.max()]
 
 
 def _that_worked(winners: pd.DataFrame, floor: float) -> pd.DataFrame:
@@ -65,5 +81,5 @@ def _setting(search: Search, cell: Any) -> Any:
     if search.kind in RANGES:
         return float(f"{float(cell):.3g}")
     [text] = positions(search, pd.Series([cell], dtype=object))
-    listed = positions(search, pd.Series(search.values, dtype=object))
-    return next(x for x, own in zip(search.values, listed, strict=True) if own == text)
+    texts = positions(search, pd.Series(search.values, dtype=object))
+    return next(x for x, own in zip(search.values, texts, strict=True) if own == text)

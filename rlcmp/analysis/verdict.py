@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from rlcmp.analysis.comparisons import is_decided
-from rlcmp.analysis.difference import unseen_share
+from rlcmp.analysis.comparisons import is_decided, is_hopeless
+from rlcmp.analysis.difference import ROUNDING, unseen_share
 from rlcmp.analysis.evidence import Evidence
 from rlcmp.analysis.ledger import ALPHA
 from rlcmp.analysis.wording import digits_to_tell, listed, number
@@ -35,7 +35,7 @@ def task_verdict(
         groups = list(_by_subject(evidence, task, leader.method, pairs))[:_MOST_SUBJECTS]
         sentences = [x for rivals in groups for x in _answers(rivals, unit)]
         told = pd.concat(groups)
-        sentences += _cure(evidence, task, told[~is_decided(told)])
+        sentences += _cure(evidence, task, told[~is_decided(told) & ~is_hopeless(evidence, told)])
         sentences += _caveats(told)
         if len(others := pairs.drop(told.index)):
             decided = is_decided(others).sum()
@@ -43,9 +43,12 @@ def task_verdict(
     failed: Any = ranked[ranked["diverged"] > 0]
     if len(failed):
         counts = [f"{x.diverged} of {x.seeds} of {x.method}" for x in failed.itertuples()]
+        scores = evidence.final["score"][
+            evidence.final["diverged"] & (evidence.final["task"] == task)
+        ]
         sentences.append(
-            "Final runs that diverged, and score as random play or the worst healthy run, "
-            f"whichever is lower: {listed(counts)}."
+            f"Final runs that diverged: {listed(counts)}. They count as {number(scores.mean())}, "
+            "which is no more than random play or the worst healthy run."
         )
     if ceiling := evidence.ceiling(task):
         sentences.append(f"The {ceiling[0]} is {number(ceiling[1])}.")
@@ -61,6 +64,8 @@ def error_rate(evidence: Evidence) -> str:
         f"within {ALPHA:.0%}. Where methods differ at all, that assumes that neither has rare "
         "runs, far from its usual scores, which the seeds have missed."
     )
+    if not evidence.config:
+        promise += " It also assumes that the numbers of seeds were fixed beforehand."
     return f"This is look {looks} at these runs. {promise}" if looks > 1 else promise
 
 
@@ -130,18 +135,19 @@ def _cure(evidence: Evidence, task: str, undecided: pd.DataFrame) -> list[str]:
     runs = evidence.final[evidence.final["task"] == task]
     scores = runs["score"][runs["method"].isin([easiest.method_a, easiest.method_b])]
     if easiest.seeds < 2:
-        return ['One seed says nothing of chance. Use more, or seeds = "auto".']
-    if len({number(x, 6) for x in scores}) == 1:
-        cure = (
-            f"Every run of {easiest.method_a} and {easiest.method_b} scored the same, which does "
-            "not rule out rare failures. A harder task or a smaller budget might set them apart."
-        )
-    elif easiest.seeds_needed <= _MOST_SEEDS:
+        return ["One seed says nothing of chance. Use more."]
+    if scores.max() - scores.min() <= ROUNDING * scores.abs().max():
+        return [
+            f"Every run of {easiest.method_a} and {easiest.method_b} scored the same, within "
+            "rounding, which does not rule out rare failures. A harder task or a smaller budget "
+            "might set them apart."
+        ]
+    if easiest.seeds_needed <= _MOST_SEEDS:
         digits = max(len(str(seeds := int(easiest.seeds_needed))) - 2, 0)
         rounded = math.ceil(seeds / 10**digits) * 10**digits
         which = "it" if len(undecided) == 1 else f"{easiest.method_a} against {easiest.method_b}"
         cure = f"If the difference is as observed, about {rounded:,} seeds would decide {which}"
-        cure += ": raise verdict.max_seeds." if len(evidence.questions[task].rounds) > 1 else "."
+        cure += ": raise verdict.max_seeds." if evidence.config.get("seeds") == "auto" else "."
     else:
         cure = "No practical number of seeds would show a difference that small."
     return [cure, *["To test for equivalence, set verdict.margin."] * math.isnan(easiest.margin)]
@@ -173,6 +179,6 @@ def _with_interval(pair: Any) -> str:
         number(x, _digits(pair)) for x in (pair.difference, pair.low, pair.high)
     )
     interval = (
-        "too few for an interval" if low[1:] == high == "∞" else f"95% interval {low} to {high}"
+        "which give no interval" if low[1:] == high == "∞" else f"95% interval {low} to {high}"
     )
     return f"{difference} ({pair.seeds:,} seed{'s' * (pair.seeds > 1)}, {interval})"

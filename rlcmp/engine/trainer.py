@@ -21,6 +21,8 @@ from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
 
 MAX_TICKS = 2**32 - 1
+_DIVERGED_SIZE = 1e35
+"""Parameters may stall just short of float32's limit, once all that is done with them overflows."""
 _INIT, _TRAIN, _EVALUATE = range(3)
 _WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
 _NUMBER: Any = jax.ShapeDtypeStruct((), jnp.float32)
@@ -173,8 +175,9 @@ class Trainer:
         state = unpack(run.state, self.state_shapes)
         snapshot = pack(self.method(identity.numbers).snapshot(state))
         # The rest of the state is no guide: a task or method may keep NaNs there on purpose.
-        is_finite = jnp.array([jnp.isfinite(x).all() for x in snapshot.values()], bool).all()
-        return snapshot, Health(~is_finite, worst_fault(state))
+        sizes = [jnp.abs(x.astype(jnp.float32)) for x in snapshot.values()]
+        is_sound = jnp.array([(size < _DIVERGED_SIZE).all() for size in sizes], bool).all()
+        return snapshot, Health(~is_sound, worst_fault(state))
 
     def policy(self, snapshot: Packed, numbers: Mapping[str, Any]) -> Any:
         return self.method(numbers).policy(self.task, unpack(snapshot, self._snapshot_shapes))

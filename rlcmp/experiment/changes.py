@@ -33,13 +33,11 @@ def conflicts(manifest: Manifest, plan: Plan) -> list[Conflict]:
     # Each task has its own copy of `steps`, which is the one that counts.
     own = ("steps", "seeds", "trials", "tuning", "tasks", "methods")
     lines = list(_differences("", stored, wanted, own))
-    # Another task would have had a say in the one setting for all.
-    free = ("verdict",) if config.tuning.across_tasks else ("verdict", "tasks")
     for section in ("tasks", "methods"):
         for label in (label for label in stored[section] if label in wanted[section]):
             path, old = f"{section}.{toml_key(label)}.", stored[section][label]
             old = _later_options(section, old) | old
-            lines += _differences(path, old, wanted[section][label], free)
+            lines += _differences(path, old, wanted[section][label], ("verdict", "tasks"))
     pairs = set(config.pairs())
     lines += [
         f"methods.{toml_key(method)} on tasks.{toml_key(task)}: stored, but now left out"
@@ -47,10 +45,16 @@ def conflicts(manifest: Manifest, plan: Plan) -> list[Conflict]:
         if (task, method) not in pairs
     ]
     found = [Conflict(line) for line in lines]
+    tuned = [label for label in stored["methods"] if plan.trials.get(label)]
+    for label in tuned if stored["tuning"]["across_tasks"] else ():
+        was, now = (x["methods"][label]["tasks"] for x in (stored, wanted))
+        if set(now) - set(was):
+            cure = "With across_tasks, a new task would change each setting. Choose another --out."
+            found.append(Conflict(_line(f"methods.{toml_key(label)}.tasks", was, now), cure))
     tuning = [("", "trials", stored, wanted)]
     tuning += [("tuning.", key, stored["tuning"], wanted["tuning"]) for key in wanted["tuning"]]
     for path, key, was, now in tuning:
-        if was[key] != now[key] and any(plan.trials.values()):
+        if was[key] != now[key] and tuned:
             cure = f"To go on with it, add --set {path}{key}={plain_text(was[key])}."
             found.append(Conflict(_line(path + key, was[key], now[key]), cure))
     return [*found, *_fewer_seeds(manifest, plan)]

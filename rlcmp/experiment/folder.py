@@ -154,7 +154,9 @@ def _manifest_to_extend(folder: Path, plan: Plan) -> Manifest | None:
         cure = f"Only seeds, tasks and methods can be added to one. {_ANOTHER_FOLDER}"
         lines, cures = zip(*found, strict=True)
         raise _refusal(
-            f"{folder} holds another experiment:", lines, " ".join(cures) if all(cures) else cure
+            f"{folder} holds another experiment:",
+            lines,
+            " ".join(dict.fromkeys(cures)) if all(cures) else cure,
         )
     return manifest
 

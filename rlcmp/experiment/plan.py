@@ -160,12 +160,13 @@ class Plan:
             tasks = None if self.config.tuning.across_tasks else task
             self._options[key] = trial_options(
                 entry.cls,
-                entry.options | self._recorded.get(key, {}),
+                entry.options,
                 (self.config.settings.seed, tasks, run.method, run.seed),
                 run.trial % short if short else run.trial,
                 max(self.trials[run.method], 1),
                 self._budgets[task],
                 evenly=self.is_adaptive[run.method],
+                recorded=self._recorded.get(key, {}),
             )
         return self._options[key]
 
@@ -260,8 +261,8 @@ class Plan:
 
 
 def _short_trials(trials: int) -> int:
-    """They take about a quarter of the budget, if that leaves two full runs to choose from."""
-    return SHORT_RUNS_IN_ONE * ((trials + 2) // 4) if trials > 2 else 0
+    """They take half of a small budget, and a quarter of a large one. Two full runs must remain."""
+    return SHORT_RUNS_IN_ONE * min(trials // 2, max(trials // 4, 4)) if trials > 2 else 0
 
 
 def _iteration_steps(trainer: Trainer, entry: TaskEntry, budget: Budget) -> int:

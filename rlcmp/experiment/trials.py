@@ -50,11 +50,13 @@ def trial_options(
     budget: Budget,
     *,
     evenly: bool = False,
+    recorded: Mapping[str, Any] = {},
 ) -> dict[str, Any]:
     """The value of each option that has an effect in one trial, of the seed that `names` names.
 
     Args:
         evenly: spread the trials' draws over the space, in place of drawing each by itself.
+        recorded: what the trial had when it was run, which goes before today's defaults.
     """
     size = _grid_size(options)
     # Seeds start at different points of a grid too large to cover, so that none is always missed.
@@ -63,16 +65,17 @@ def trial_options(
     bases = itertools.cycle(_PRIMES)
     for name, declared in options_of(cls).items():
         value = options[name] if name in options else declared.default_given(values)
+        applies = not declared.when or declared.applies(values)
         if isinstance(value, Search) and value.kind == "grid":
             point, place = divmod(point, len(value.values))
             value = value.values[place]
-        elif isinstance(value, Search) and evenly:
+        elif isinstance(value, Search) and evenly and applies:
             turn, place = divmod(trial, size)  # Each point of the grids has a sequence of its own.
             value = value.sample(_halton(turn, next(bases), digest(*names, place, name)))
         elif isinstance(value, Search):
             value = value.sample((digest(*names, trial, name) >> 11) / 2**53)
-        if not declared.when or declared.applies(values):
-            values[name] = value
+        if applies:
+            values[name] = recorded.get(name, value)
     settled = {name: x for name, x in values.items() if not isinstance(x, Auto)}
     values |= {name: x.rule(budget, settled) for name, x in values.items() if name not in settled}
     return {name: x for name, x in options.items() if name not in options_of(cls)} | values

@@ -1,7 +1,7 @@
 """Choose each seed's setting, in stages that each wait for the scores of the last.
 
-Adaptive tuning gives many settings a short run. Half of its full runs then go to the best of those,
-and half to *wildcards*, whose short runs were not among the best: a slow starter would be one.
+Adaptive tuning gives many settings a short run. Its full runs then go to the best of those and, if
+there are more than two, half of them to *wildcards* from the rest, in case of slow starters.
 """
 
 import math
@@ -16,8 +16,8 @@ from rlcmp.experiment.plan import Plan, Seeds
 from rlcmp.store.batch import Batch
 from rlcmp.store.records import RunName
 
-_WILDCARD_HANDICAP = 0.05
-"""Of the way from random play to the best trial: it has had one good run, and the others two."""
+_MOST_HANDICAP = 0.1
+"""Of the way from random play to the best trial. A slow starter that gains more still wins."""
 _JUMP_CREDIT = 0.25
 
 
@@ -71,55 +71,58 @@ class Tuner:
         ]
 
     def _full_trials(self, repeat: Repeat) -> list[int]:
-        promoted, wildcards = self._finalists(repeat)
-        return promoted + wildcards
-
-    def _finalists(self, repeat: Repeat) -> tuple[list[int], list[int]]:
-        """The full trials of the promoted settings, the best first, and those of the wildcards."""
+        """Those of the promoted settings, the best first, and then those of the wildcards."""
         settings, short = self._plan.short_trials[repeat.method], self._short_trials(repeat)
         full = self._plan.trials[repeat.method] - math.ceil(len(short) / SHORT_RUNS_IN_ONE)
         if not short:
-            return [settings + x for x in range(full)], []
-        ratings = self._joint_ratings(repeat, short)
-        ranked = sorted(short, key=lambda x: (self._has_diverged(repeat, x), -ratings[x]))
-        promoted = ranked[: full - full // 2 * (full > 2)]
+            return [settings + x for x in range(full)]
+        has_wildcards = full > 2 or len(short) < settings
+        promoted = self._ranked(repeat, self._joint_ratings(repeat, short))
+        promoted = promoted[: full - full // 2 * has_wildcards]
         # The first settings are spread over the space, as any beginning of the sequence is.
         others = (x for x in range(settings) if x not in promoted)
-        wildcards = sorted(others, key=lambda x: self._has_diverged(repeat, x))
-        return [settings + x for x in promoted], [
-            settings + x for x in wildcards[: full - len(promoted)]
-        ]
+        wildcards = sorted(others, key=lambda x: (self._has_diverged(repeat, x), x in short))
+        return [settings + x for x in (promoted + wildcards)[:full]]
 
     def _winner(self, repeat: Repeat) -> int:
-        """The best of the healthy full trials, the first of equals."""
-        promoted, wildcards = self._finalists(repeat)
-        if not promoted:
-            return 0
-        ratings = self._joint_ratings(repeat, promoted + wildcards)
-        for trial in wildcards:
-            ratings[trial] -= _WILDCARD_HANDICAP
-        return min(ratings, key=lambda x: (self._has_diverged(repeat, x), -ratings[x]))
+        """The best full trial, less what its short run lacked: an unstable setting may be lucky."""
+        trials, settings = self._full_trials(repeat), self._plan.short_trials[repeat.method]
+        ratings = self._joint_ratings(repeat, trials)
+        short = self._joint_ratings(repeat, self._short_trials(repeat))
+        for trial, alike in self._alike(repeat, trials).items():
+            ratings[trial] += max(short.get(trial - settings, 0), -_MOST_HANDICAP) / len(alike)
+        return self._ranked(repeat, ratings)[0] if trials else 0
+
+    def _ranked(self, repeat: Repeat, ratings: Mapping[int, float]) -> list[int]:
+        """The best first, and those that diverged last. Equals keep their order."""
+        return sorted(ratings, key=lambda x: (self._has_diverged(repeat, x), -ratings[x]))
 
     def _has_diverged(self, repeat: Repeat, trial: int) -> bool:
         return not self._diverged.isdisjoint(repeat.runs(trial))
 
     def _joint_ratings(self, repeat: Repeat, trials: list[int]) -> dict[int, float]:
         """The mean over the tasks, on each of which the best is 0 and random play about -1."""
+        if not trials:
+            return {}
         ratings = np.array([[self._ratings[run] for run in repeat.runs(x)] for x in trials])
-        is_adaptive, best = self._plan.is_adaptive[repeat.method], ratings.max(0)
-        if is_adaptive or len(repeat.tasks) > 1:
+        if self._plan.is_adaptive[repeat.method] or len(repeat.tasks) > 1:
+            best = ratings.max(0)
             random_play = np.array([self._random_play(task) for task in repeat.tasks])
             scale = np.fmax(np.abs(best - random_play), best - np.median(ratings, 0))
             ratings = (ratings - best) / np.where(scale > 0, scale, np.ptp(ratings, 0) + 1e-300)
         joint = dict(zip(trials, ratings.mean(1).tolist(), strict=True))
-        if not is_adaptive:
-            return joint
-        # Lists may give one setting several trials, and the luckiest should not speak for it.
-        alike = defaultdict(list)
-        for trial in trials:
-            alike[repr(self._plan.options(repeat.runs(trial)[0]))].append(trial)
-        means = {x: sum(joint[y] for y in own) / len(own) for own in alike.values() for x in own}
-        return {trial: means[trial] for trial in trials}
+        groups = self._alike(repeat, trials).items()
+        return {trial: sum(joint[x] for x in alike) / len(alike) for trial, alike in groups}
+
+    def _alike(self, repeat: Repeat, trials: list[int]) -> dict[int, list[int]]:
+        """Lists may give one setting several trials, and the luckiest should not speak for it."""
+        if not self._plan.is_adaptive[repeat.method]:
+            return {trial: [trial] for trial in trials}
+        settings = {x: repr(self._plan.options(repeat.runs(x)[0])) for x in trials}
+        groups = defaultdict(list)
+        for trial, setting in settings.items():
+            groups[setting].append(trial)
+        return {trial: groups[setting] for trial, setting in settings.items()}
 
     def _rate(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
