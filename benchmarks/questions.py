@@ -4,12 +4,14 @@ Seeds are independent repeats of the whole procedure, tuning included. So a long
 sample of all that a short one could give, and both benchmarks read the same folders.
 """
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import rlcmp
+from rlcmp.config.source import read_source
 
 FOLDER = Path("runs/questions")
 THESIS_RANGES = {
@@ -34,6 +36,12 @@ QUESTIONS = {
         {"name": "queue"},
         1_000_000,
         {"linear": CRITERIA | THESIS_RANGES | {"model": "linear"}},
+        128,
+    ),
+    "queue, the thesis's": Question(
+        {"name": "queue"},
+        5_000_000,
+        {"linear": read_source("thesis_queue").tables["methods"]["linear"] | CRITERIA},
         128,
     ),
     "queue, tables, wide": Question(
@@ -108,7 +116,7 @@ def outcome(name: str, search: str, trials: int) -> Outcome:
         "tasks": {"task": question.task},
         "methods": question.methods,
     }
-    folder = FOLDER / name.replace(", ", "-").replace(" ", "_") / f"{search}-{trials}"
+    folder = FOLDER / re.sub(r"[ ']", "_", name.replace(", ", "-")) / f"{search}-{trials}"
     findings = rlcmp.run(config, folder, progress=False).findings
     final = findings.evidence.final.pivot(index="method", columns="seed", values="score")
     return Outcome(

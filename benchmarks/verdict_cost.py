@@ -14,6 +14,7 @@ told in advance the fewest seeds with which they get there:
 
 import argparse
 import math
+import warnings
 
 import numpy as np
 from questions import QUESTIONS, Outcome, outcome
@@ -27,7 +28,7 @@ from rlcmp.config.question import Question, rounds_up_to
 from rlcmp.config.settings import Settings, Verdict
 
 REPEATS, RIGHT = 1000, 0.8
-MOST_SEEDS = 2000
+MOST_SEEDS = 10_000
 GROUP, PERMUTATIONS, ADASTOP_REPEATS = 5, 2000, 200
 
 
@@ -117,6 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=Settings.trials)
     parser.add_argument("--questions", nargs="+", choices=QUESTIONS, default=list(QUESTIONS))
+    warnings.filterwarnings("ignore", "Precision loss")  # Of samples that repeat one score.
     arguments, rows, gains = parser.parse_args(), [], []
     for name in arguments.questions:
         trained = outcome(name, "adaptive", arguments.trials)

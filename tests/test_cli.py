@@ -33,7 +33,7 @@ def test_dry_run_counts_and_writes_nothing(command):
         "run", "quickstart", "--dry_run", "--set", "seeds=2", "--set", "trials=4"
     )
     assert status == 0
-    assert all(x in output for x in ["runs: 48", "steps: 20,000,000", "compilations: 2", "memory:"])
+    assert all(x in output for x in ["runs: 76", "steps: 20,000,000", "compilations: 2", "memory:"])
     assert not list(Path().iterdir())
 
 

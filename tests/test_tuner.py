@@ -49,7 +49,7 @@ def test_each_budget_is_spent_exactly(trials):
 
 
 def test_it_comes_nearer_to_a_peak_than_random_search_on_the_same_steps():
-    assert np.abs(tuned(peak) - 0.3).max() <= 1 / 32
+    assert np.abs(tuned(peak) - 0.3).max() <= 1 / 64
     assert np.abs(tuned(peak, tuning={"search": "random"}) - 0.3).max() > 1 / 16
 
 
@@ -57,7 +57,8 @@ def test_a_slow_starter_can_win():
     def reversed_at_first(gamma, run, is_short):
         return [1 - gamma if is_short else gamma]
 
-    # The best of 3 evenly spread wildcards. The promoted settings are all below a quarter.
+    # The best of 6 evenly spread wildcards, where all promoted settings are below a quarter.
+    assert tuned(reversed_at_first, trials=16).min() > 0.75
     assert tuned(reversed_at_first).min() > 0.5
 
 

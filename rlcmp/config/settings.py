@@ -28,7 +28,7 @@ class Settings:
         at_most=MAX_RUNS,
     )
     trials: int = option(
-        16,
+        4,
         "The tuning budget of one seed, in full runs' worth of steps.",
         at_least=1,
         at_most=MAX_RUNS,
@@ -80,7 +80,7 @@ class Tuning:
 
     search: Literal["adaptive", "random"] = option(
         "adaptive",
-        "adaptive: many settings get short runs, and the best get longer ones. "
+        "adaptive: many settings get short runs, and the best get full ones. "
         "random: `trials` full runs, of which the best last score wins.",
     )
     across_tasks: bool = option(False, "Each seed picks one setting for all of a method's tasks.")
