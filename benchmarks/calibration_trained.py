@@ -34,7 +34,7 @@ def final_runs(seeds: int, steps: int, folder: Path) -> tuple[pd.DataFrame, dict
             "seed": first,
             "steps": steps,
             "seeds": min(_SEEDS_AT_ONCE, seeds - first),
-            "evaluation": {"every": steps, "steps": 500, "repeats": 2},
+            "evaluation": {"every": steps, "steps": 5_000, "repeats": 2},
             "tasks": {"queue": {"lookahead": 1}},
             "methods": {"a": method, "b": method},
         }

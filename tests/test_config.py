@@ -77,7 +77,7 @@ def trials_of(method, search="random", **changes):
         ("margin=0.1", ["margin", "[verdict]"]),
         ("tuning.search=adaptiv", ["tuning.search", "'adaptive'"]),
         ("verdict.margin=-1", ["verdict.margin", "at least 0"]),
-        ("verdict.max_seeds=1e6", ["limit", "verdict.max_seeds"]),
+        ("verdict.max_seeds=1e7", ["verdict.max_seeds", "at most 1,000,000"]),
         ("verdict.baseline=mm", ["verdict.baseline", "'m'"]),
         ('verdict.pairs=[["m","m"]]', ["verdict.pairs", "two different"]),
         ('verdict={baseline="m",pairs=[]}', ["verdict", "Keep one"]),

@@ -43,9 +43,9 @@ def write_strays(*paths):
 def test_stray_files_are_left_alone_and_change_nothing(copy, finished, monkeypatch):
     root = copy / "checkpoints"
     shutil.copytree(root / "batch-0001", root / "batch-0001 2")
-    shutil.copytree(root / "batch-0003", root / "batch-0004")
+    shutil.copytree(root / "batch-0005", root / "batch-0006")
     write_strays(*(x / "desktop.ini" for x in [*copy.rglob("*")] if x.is_dir()))
-    names = ["batch-notes/a", "batch-0001/my_export/b", "batch-0005/c", "batch-0002/state-7/d"]
+    names = ["batch-notes/a", "batch-0001/my_export/b", "batch-0007/c", "batch-0002/state-7/d"]
     write_strays(*(root / name for name in names), copy / ".download.partial")
     before = folder_contents(root) | {copy / ".download.partial": b"mine"}
     with monkeypatch.context() as patch:
@@ -58,12 +58,12 @@ def test_stray_files_are_left_alone_and_change_nothing(copy, finished, monkeypat
 
 
 def test_a_damaged_batch_is_set_aside_and_the_users_files_in_it_stay(copy, finished):
-    batch = copy / "checkpoints/batch-0003"
+    batch = copy / "checkpoints/batch-0005"
     strays = write_strays(batch / "my_export/weights.txt")
     next(batch.glob("policies-*/_METADATA")).unlink()
     assert run(small_config()).runs.equals(finished.runs)
     assert folder_contents(batch) == strays
-    assert list(copy.glob("checkpoints/set-aside-*/batch-0003/policies-*"))
+    assert list(copy.glob("checkpoints/set-aside-*/batch-0005/policies-*"))
 
 
 def test_stray_files_outlive_the_checkpoint_that_they_were_put_in(finished, monkeypatch):

@@ -85,7 +85,7 @@ def test_a_changed_built_in_takes_no_more_seeds_but_still_opens(copy, monkeypatc
 
 def test_what_a_built_in_task_computes_counts_and_other_methods_do_not(copy, monkeypatch):
     monkeypatch.setattr(*edit_module("rlcmp.methods.ppo"))
-    assert rlcmp.dry_run(small_config(seeds=4), copy).runs == 32
+    assert rlcmp.dry_run(small_config(seeds=4), copy).runs == 88
     monkeypatch.setattr("rlcmp.tasks.queue.FREE_PROBABILITY", 0.5)
     with pytest.raises(rlcmp.InputError, match=r"tasks\.queue: its code or data has changed"):
         rlcmp.dry_run(small_config(seeds=4), copy)

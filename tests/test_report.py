@@ -19,7 +19,7 @@ import rlcmp
 from rlcmp.analysis import report, score_figures
 from rlcmp.analysis.findings import Findings
 from rlcmp.analysis.score_file import read_scores
-from rlcmp.config import limits
+from rlcmp.analysis.score_questions import look_at_scores
 from rlcmp.store.tables import read_csv, write_csv
 
 LABELS = ["<b>x</b>", "=1+1", "a/../b", "$x_1", "é 数", "_$y$", "NA"]
@@ -229,7 +229,8 @@ def test_a_seed_cannot_count_twice_under_two_spellings():
 @pytest.mark.parametrize(
     ("columns", "words"),
     [
-        ({"method": range(5_000)}, "12,497,500 comparisons, and the limit is 250,000. Compare"),
+        ({"method": range(5_000)}, "5,000 methods, and the limit is 1,000"),
+        ({"method": range(708)}, "250,278 comparisons, and the limit is 250,000. Compare"),
         ({"task": range(1_001)}, "1,001 tasks, and the limit is 1,000"),
         ({"method": range(1_001), "task": np.arange(1_001) // 2}, "1,001 methods, and the limit"),
         ({"method": [*range(500), *[0] * 200]}, "124,750 comparisons allow 200 seeds, not 201"),
@@ -238,13 +239,18 @@ def test_a_seed_cannot_count_twice_under_two_spellings():
 )
 def test_a_file_with_too_much_to_compare_is_refused(columns, words):
     with pytest.raises(rlcmp.InputError, match=words):
-        read_columns(**columns)
+        look_at_scores(read_columns(**columns), ())
 
 
-def test_the_limit_counts_the_pairs_on_every_task():
-    limits.check_comparisons([707, 29, 7, 2, 2, 1], seeds=100)  # 249,571 + 406 + 21 + 1 + 1
+def test_the_limit_counts_the_pairs_that_are_asked_for_on_every_task():
+    def scores(*sizes):
+        methods = [method for size in sizes for method in range(size)]
+        return read_columns(task=np.repeat(range(len(sizes)), sizes), method=methods)
+
+    look_at_scores(scores(707, 29, 7, 2, 2, 1), ())  # 249,571 + 406 + 21 + 1 + 1
     with pytest.raises(rlcmp.InputError, match="250,001 comparisons"):
-        limits.check_comparisons(iter([707, 29, 7, 2, 2, 2]))
+        look_at_scores(scores(707, 29, 7, 2, 2, 2), ())
+    assert look_at_scores(scores(1000), {"verdict.baseline": "0"})["0"].count == 999
     code = "import sys, rlcmp.config.limits; assert not {'jax', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -159,12 +159,14 @@ def test_any_other_change_is_refused_and_shown(copy, override, words):
 
 
 def test_an_extension_that_never_finished_can_be_taken_back(finished, copy, monkeypatch):
-    config = small_config(seeds=50)
+    config, evaluate = small_config(seeds=50), training.BatchTraining._evaluate
     config["methods"]["more"] = config["methods"]["average"]
+
+    def signal_in_a_full_run(self):
+        evaluate(self) if self._is_short else os.kill(os.getpid(), signal.SIGTERM)
+
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(
-            training.BatchTraining, "_evaluate", lambda _: os.kill(os.getpid(), signal.SIGTERM)
-        )
+        patch.setattr(training.BatchTraining, "_evaluate", signal_in_a_full_run)
         run(config)
     with pytest.raises(rlcmp.InputError, match="not finished"):
         rlcmp.evaluate(copy)

@@ -91,6 +91,8 @@ def test_dry_run_gives_the_least_and_the_most():
     estimate, seed_steps = rlcmp.dry_run(config()), (4 + 4 + 1) * 24_000
     assert (estimate.least_steps, estimate.steps) == (6 * seed_steps, 24 * seed_steps)
     assert "steps: 1,296,000 to 5,184,000" in str(estimate)
+    with pytest.raises(rlcmp.InputError, match=r"limit is 1,000,000\. Lower verdict\.max_seeds"):
+        rlcmp.dry_run(config(max_seeds=100_000))
 
 
 def test_real_methods_that_are_equally_good_seldom_get_a_false_verdict():

@@ -40,6 +40,12 @@ def run(task, name, steps=100_000, **options):
     return rlcmp.run(config | {"tasks": {"t": task}, "methods": method}, progress=False)
 
 
+def full_scores(results):
+    """Of all runs but the short trials."""
+    runs = results.runs
+    return runs["score"][runs["step"] > runs["step"].max() / 4].to_numpy()
+
+
 @dataclass(frozen=True)
 class Doors(rlcmp.Task):
     """Door i pays i, and one door at random is locked. Only the mask tells which."""
@@ -72,7 +78,7 @@ class Doors(rlcmp.Task):
 )
 def test_a_masked_task_is_learned_and_no_illegal_action_taken(name, model):
     results = run(Doors(), name, model=model)  # An illegal action would be an error.
-    assert results.runs["score"].to_numpy() == pytest.approx(4 * (0.75 * 3 + 0.25 * 2), abs=0.1)
+    assert full_scores(results) == pytest.approx(4 * (0.75 * 3 + 0.25 * 2), abs=0.1)
     policy, mask = results.policy("t", name), [True, True, True, False]
     act = (lambda *x: policy.step(policy.init(), *x)[1]) if model == "gru" else policy
     assert act(0, mask) == 2 and act(0, [True] + [False] * 3) == 0
@@ -167,7 +173,7 @@ def test_a_task_with_dict_observations_is_learned(name, model):
     # A linear softmax can settle on the action that is right three times in four.
     options = {"model": "mlp", "hidden": [16]} if name == "ppo" else {"model": model}
     results = run(task, name, **options)
-    assert results.runs["score"].min() > 3.99  # A policy that sees only one entry earns 3.
+    assert full_scores(results).min() > 3.99  # A policy that sees only one entry earns 3.
     assert rlcmp.score(task, results.policy("t", name), steps=100) > 3.99
 
 
@@ -197,7 +203,7 @@ class Dueling(nn.Module):
 )
 def test_a_flax_module_serves_as_torso_or_head(options, names):
     results = run(Signals(), "pqn", **options)
-    assert results.runs["score"].min() > 3.99
+    assert full_scores(results).min() > 3.99
     stored = [name.split("-") for name in results.parameters("t", "pqn")]
     assert {path[1] for path in stored if path[0] == "params"} == names
     policy = results.policy("t", "pqn")

@@ -72,7 +72,7 @@ def test_a_slow_starter_in_a_list_wins_by_its_many_full_runs():
 
 def test_an_evaluation_lists_the_settings_that_were_trained():
     results = rlcmp.run(small_config(methods={"sarsa": {"model": "table"}}), progress=False)
-    final = results.runs.query("phase == 'final'").drop(columns="rung").reset_index(drop=True)
+    final = results.runs.query("phase == 'final'").reset_index(drop=True)
     pd.testing.assert_frame_equal(results.evaluate(show_progress=False).runs, final)
 
 

@@ -104,6 +104,14 @@ class Store:
         for batch in new:
             batch.write()
 
+    def set_aside_short_trials(self, failed: Batch) -> None:
+        """Those that led up to a batch that met a fault, which would bar the mended code."""
+        pairs = {(run.task, run.method) for run in failed.runs}
+        pairs -= self.manifest.seeds_of_pairs().keys()
+        for batch in (x for x in self.batches if x.finished and self._plan.is_short(x.runs[0])):
+            if {(run.task, run.method) for run in batch.runs} <= pairs:
+                clear_away(batch.folder, "holds short trials of what has just failed")
+
     def share(self) -> None:
         """Let the other hosts read the batches that the leader has recorded."""
         hosts.meet()

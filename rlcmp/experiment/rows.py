@@ -29,9 +29,9 @@ def runs_table(
         short = table["method"].map(plan.short_trials)
         rungs = (table["trial"] >= short).astype("Int64")
         table[RUNG] = rungs.where((table["phase"] == "tune") & (short > 0))
-    used = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
-    others = sorted(used, key=lambda name: (name != RUNG, name))
-    return table[[*fixed, *others]].reset_index(drop=True)
+        fixed.append(RUNG)
+    options = table.drop(columns=fixed).dropna(axis="columns", how="all").columns
+    return table[[*fixed, *sorted(options)]].reset_index(drop=True)
 
 
 def within(plan: Plan, table: pd.DataFrame, seeds: Seeds) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import jax
 
-from rlcmp.errors import Interrupted, located
+from rlcmp.errors import InputError, Interrupted, located
 from rlcmp.experiment import capacity, hosts, provenance
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.fingerprints import place_of
@@ -94,8 +94,12 @@ class Sweep:
         others = len({run.method for run in batch.runs}) - 1
         methods = first.method + (f" and {others} more" if others else "")
         self._supervision.progress.describe(f"{first.phase} {methods} on {first.task}")
-        with located(f"{place_of(first.task)}, while training {methods}"):
-            BatchTraining(batch, assessor, self._plan, self._supervision).finish()
+        try:
+            with located(f"{place_of(first.task)}, while training {methods}"):
+                BatchTraining(batch, assessor, self._plan, self._supervision).finish()
+        except InputError:
+            self._store.set_aside_short_trials(batch)
+            raise
 
     def _wait_for(self, batch: Batch) -> None:
         """Follow another host's batch on disk until it is finished."""
