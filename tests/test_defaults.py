@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, Corridor, Cycle, Wander
 
 import rlcmp
-from rlcmp.analysis.verdict import model_notices
+from rlcmp.analysis.notices import model_notices
 from rlcmp.config.parsing import parse_config
 from rlcmp.config.source import read_source, shipped_configs
 from rlcmp.experiment.plan import Plan

@@ -238,7 +238,7 @@ def test_unequal_tuning_budgets_are_pointed_out():
 
 
 def test_recommendations_survive_mixed_columns_long_floats_and_searched_models():
-    config, rates = small_config(), np.logspace(-3.5, -2.5, 3).tolist()
+    config, rates = small_config(), np.logspace(-1.4, -0.6, 3).tolist()
     config["methods"]["average"] |= {
         "epsilon": {"uniform": [0.01, 0.3]},
         "learning_rate": {"grid": rates},
