@@ -1,6 +1,6 @@
 """How often has an experiment any false verdict? Simulated scores, and the real rules.
 
-    python benchmarks/calibration.py [--experiments 4000]
+    python benchmarks/calibration.py [--experiments 2000]
 
 Each cell is the worst rate over 2 to 10 methods on 1 to 10 tasks. Where that is above 5%, the rate
 in brackets is of false verdicts which do not say that they assume no rare failures. Random play
@@ -8,6 +8,7 @@ scores 0.
 """
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -22,7 +23,7 @@ from rlcmp.config.settings import Verdict
 Draw = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 Size = tuple[int, int, int | Literal["auto"]]
 """The methods, tasks and seeds of one look."""
-FAMILIES = ((2, 1), (4, 5), (10, 1), (10, 10))
+FAMILIES = ((2, 1), (4, 5), (10, 1), (2, 10), (10, 10))
 SEEDS = (3, 5, 10, 20, 50, 200, "auto")
 ADDITIONS: list[list[Size]] = [
     *([(methods, 1, seeds) for methods in range(2, 11)] for seeds in (20, "auto")),
@@ -114,10 +115,11 @@ def _false_verdicts(
 
 
 def cell(case: Case, histories: Sequence[Sequence[Size]], experiments: int) -> str:
-    # Large families have many verdicts in each experiment, and take far longer.
+    # A large family takes far longer.
+    pairs = [math.comb(methods, 2) * tasks for *_, (methods, tasks, _) in histories]
     rates = [
-        false_rates(case, x, experiments // (4 if x[-1][0] * x[-1][1] >= 10 else 1))
-        for x in histories
+        false_rates(case, sizes, min(experiments, 45 * experiments // count))
+        for sizes, count in zip(histories, pairs, strict=True)
     ]
     raw, unwarned = (f"{100 * rate:.1f}" for rate in np.max(rates, axis=0))
     return raw if float(raw) <= 5 else f"{raw} ({unwarned})"
@@ -125,7 +127,7 @@ def cell(case: Case, histories: Sequence[Sequence[Size]], experiments: int) -> s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiments", type=int, default=4000)
+    parser.add_argument("--experiments", type=int, default=2000)
     experiments = parser.parse_args().experiments
     columns = [[[(*family, seeds)] for family in FAMILIES] for seeds in SEEDS]
     rows = [

@@ -1,6 +1,6 @@
 """How often is a default verdict false? Real training, tuning and rounds of seeds included.
 
-    python benchmarks/calibration_trained.py [--seeds 20000]
+    python benchmarks/calibration_trained.py [--seeds 12000]
 
 Two methods have the same options, and so are equally good, but share no random numbers. Seeds are
 independent repeats of the whole procedure, so a long experiment cuts into many short ones, each of
@@ -11,6 +11,7 @@ scores are then lowered by just the margin.
 import argparse
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +28,15 @@ _SEEDS_AT_ONCE = 4_000
 
 def final_runs(seeds: int, steps: int, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Those of both methods, and what is known of their task."""
-    method = {"name": "q_learning", "model": "linear", "criterion": "average", "target_period": 0}
+    method = {"name": "q_learning", "model": "table"}
     tables = []
     for first in range(0, seeds, _SEEDS_AT_ONCE):
         config = {
             "seed": first,
             "steps": steps,
             "seeds": min(_SEEDS_AT_ONCE, seeds - first),
-            "evaluation": {"every": steps, "steps": 5_000, "repeats": 2},
-            "tasks": {"queue": {"lookahead": 1}},
+            "evaluation": {"every": steps, "steps": 2_000, "repeats": 2},
+            "tasks": {"queue": {"observability": "low"}},
             "methods": {"a": method, "b": method},
         }
         evidence = rlcmp.run(config, folder / str(first)).findings.evidence
@@ -57,13 +58,13 @@ def verdicts(runs: pd.DataFrame, facts: dict[str, Any], verdict: Verdict) -> Ite
         yield compared
 
 
-def calibrate(seeds: int, steps: int, folder: str) -> dict[str, pd.Series]:
+def calibrate(seeds: int, verdict: Verdict, folder: str) -> dict[str, pd.Series]:
     """For each short experiment, whether it ended that way."""
-    runs, facts = final_runs(seeds, steps, Path(folder))
-    same = pd.concat(verdicts(runs, facts, Verdict()))
+    runs, facts = final_runs(seeds, 16_000, Path(folder))
+    same = pd.concat(verdicts(runs, facts, verdict))
     margin = same["margin"].mean()
     lowered = runs.assign(score=runs["score"] - margin * (runs["method"] == "b"))
-    apart = pd.concat(verdicts(lowered, facts, Verdict(margin=margin)))
+    apart = pd.concat(verdicts(lowered, facts, replace(verdict, margin=margin)))
     return {
         "equally good: a winner, which is false": same["winner"].notna(),
         "equally good: equivalent": same["equivalent"],
@@ -75,9 +76,9 @@ def calibrate(seeds: int, steps: int, folder: str) -> dict[str, pd.Series]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20_000)
+    parser.add_argument("--seeds", type=int, default=12_000)
     with tempfile.TemporaryDirectory() as folder:
-        endings = calibrate(parser.parse_args().seeds, 16_000, folder)
+        endings = calibrate(parser.parse_args().seeds, Verdict(), folder)
     for name, ended in endings.items():
         print(f"{name}: {ended.sum()} of {len(ended)}, {ended.mean():.1%}")
 

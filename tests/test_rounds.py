@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, folder_contents, small_config, write_config
 
 import rlcmp
+from rlcmp.config.settings import Verdict
 from rlcmp.errors import Interrupted
 from rlcmp.experiment import training
 
@@ -96,11 +97,11 @@ def test_dry_run_gives_the_least_and_the_most():
 
 
 def test_real_methods_that_are_equally_good_seldom_get_a_false_verdict():
-    endings = calibration_trained.calibrate(seeds=1200, steps=16_000, folder="out")
+    endings = calibration_trained.calibrate(640, Verdict(margin=0.2, max_seeds=16), "out")
     for name, ended in endings.items():
-        # At 5%, 20 experiments or more stay within a fifth 99 times in 100.
-        assert len(ended) >= 20
-        assert ended.mean() <= 0.2 if "false" in name or "wrong" in name else ended.mean() > 0.7
+        # At 5%, 40 experiments or more stay within 15% over 99 times in 100.
+        assert len(ended) >= 40
+        assert ended.mean() <= 0.15 if "false" in name or "wrong" in name else ended.mean() > 0.7
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,7 @@ class Plan:
         self._recorded = recorded or {}
         self._options: TrialOptions = {}
         self._structures: dict[Any, Structure] = {}
+        self.structure = cache(self._structure)
         self._check_size()
 
     def least_seeds(self) -> Seeds:
@@ -174,7 +175,7 @@ class Plan:
         """The options that are traced, and so need no compilation of their own."""
         return {name: x for name, x in self.options(run).items() if isinstance(x, float)}
 
-    def structure(self, run: RunName) -> Structure:
+    def _structure(self, run: RunName) -> Structure:
         cls, options = self.config.methods[run.method].cls, self.options(run)
         shape = tuple((name, _structural(value)) for name, value in options.items())
         key = run.task, cls, shape, self._has_many_runs(run.method)

@@ -7,7 +7,8 @@ there are more than two, half of them to *wildcards* from the rest, in case of s
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,9 @@ class Tuner:
         self._plan, self._measures, self._random_play = plan, measures, random_play
         self._ratings: dict[RunName, float] = {}
         self._diverged: set[RunName] = set()
+        # Each round asks again for the seeds of the earlier ones.
+        choices: Any = self._short_trials, self._full_trials, self._winner
+        self._choices = list(map(cache, choices))
 
     def stages(self, seeds: Seeds, batches: list[Batch]) -> Iterator[list[RunName]]:
         """All runs that those `seeds` need. Each list must be in `batches` before the next."""
@@ -53,12 +57,12 @@ class Tuner:
             for pair, count in seeds.items()
         }
         distinct = dict.fromkeys(x for own in repeats.values() for x in own)
-        for trials in (self._short_trials, self._full_trials):
+        *rungs, winner = self._choices
+        for trials in rungs:
             yield [run for x in distinct for trial in trials(x) for run in x.runs(trial)]
             self._rate(batches)
-        winners = {x: self._winner(x) for x in distinct}
         yield [
-            RunName(task, method, "final", x.seed, winners[x])
+            RunName(task, method, "final", x.seed, winner(x))
             for (task, method), own in repeats.items()
             for x in own
         ]
