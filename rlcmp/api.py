@@ -38,6 +38,7 @@ def run(
     """
     plan, folder = _checked_plan(config, out, overrides)
 
+    from rlcmp.accelerator.devices import on_the_cpu
     from rlcmp.experiment import hosts
     from rlcmp.experiment.driver import train_experiment
     from rlcmp.experiment.folder import locked
@@ -48,7 +49,7 @@ def run(
 
         Results.load(folder).write_report()
 
-    with locked(folder):
+    with locked(folder), on_the_cpu():
         train_experiment(plan, folder, report_so_far, show_progress=progress)
         remember_config(folder, plan.config)
         results = report(folder) if hosts.is_leader() else None
@@ -125,14 +126,18 @@ def _checked_plan(
 ) -> tuple["Plan", Path]:
     source = read_source(config, overrides)
 
+    from rlcmp.accelerator.devices import on_the_cpu, warn_of_idle_gpu
     from rlcmp.config.parsing import parse_config
     from rlcmp.experiment.folder import check_folder
     from rlcmp.experiment.plan import Plan
 
-    plan = Plan(parse_config(source))
-    folder = _out_folder(out, source.name)
-    plan.group(plan.first_runs())
-    check_folder(folder, plan)
+    with on_the_cpu():
+        plan = Plan(parse_config(source))
+        folder = _out_folder(out, source.name)
+        plan.group(plan.first_runs())
+        check_folder(folder, plan)
+    if plan.config.settings.device == "auto":
+        warn_of_idle_gpu()
     return plan, folder
 
 

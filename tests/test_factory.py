@@ -41,7 +41,9 @@ def test_fixed_policies_score_as_in_the_original_simulator(name, demand):
     )
     spec = rlcmp.TaskSpec.of(task)
     agent = random_agent(spec) if name == "random" else agent_of(spec, AGENTS[name])
-    tally = as_shipped(lambda key: play_steps(spec, agent, key, STEPS, REPEATS), jax.random.key(0))
+    tally = as_shipped(
+        lambda key: play_steps(spec, agent, key, STEPS, REPEATS).tally, jax.random.key(0)
+    )
     reward, time = (float(total) / (STEPS * REPEATS) for total in tally[:2])
     combined = 5 * (1 + reference["steps"] / (STEPS * REPEATS)) ** 0.5
     assert reward == pytest.approx(

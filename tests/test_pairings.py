@@ -76,7 +76,8 @@ def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
         trainer = Trainer(Blink(), lambda _: small_method(name, criterion=criterion, **options), {})
         ticks = jnp.uint32(30_000 // trainer.tick)
         end = trainer.advance(trainer.start(identity), identity, jnp.uint32(0), ticks, ticks)
-        return trainer.assess(trainer.snapshot(end, identity)[0], identity, identity.key, 3, Play())
+        snapshot = trainer.snapshot(end, identity)[0]
+        return trainer.assess(snapshot, identity, identity.key, 3, Play()).tally
 
     tallies = as_shipped(lambda: [tally(criterion) for criterion in criteria])
     assert [float(x.reward / x.clock) for x in tallies] == [9] * len(criteria)

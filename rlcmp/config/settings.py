@@ -39,6 +39,9 @@ class Settings:
     keep_metrics: Literal["none", "final", "all"] = option(
         "final", "Which runs' metrics, such as their losses, go into metrics.csv."
     )
+    device: Literal["auto", "cpu", "gpu", "tpu"] = option(
+        "auto", "Where to train. auto shares the work out between the CPU and any accelerator."
+    )
 
 
 @dataclass(frozen=True)

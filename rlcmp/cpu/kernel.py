@@ -11,6 +11,9 @@ from typing import Any
 
 import jax
 
+from rlcmp.accelerator.devices import on_the_cpu
+from rlcmp.accelerator.options import gpu_options
+from rlcmp.accelerator.target import tracing_for
 from rlcmp.cpu import switch
 from rlcmp.cpu.known_forms import ELEMENTWISE
 from rlcmp.numerics.tracing import equations
@@ -40,7 +43,7 @@ _compilers = ThreadPoolExecutor(thread_name_prefix="rlcmp-compile")
 
 
 def compile_program(
-    build: Callable[[Marker], Any], arguments: tuple[Any, ...], platform: str
+    build: Callable[[Marker], Any], arguments: tuple[Any, ...], platform: str = "cpu"
 ) -> Future[jax.stages.Compiled]:
     """Trace `build(marker)`, a jitted function, now, and compile it in the background."""
     is_fast = platform == "cpu" and switch.is_on()
@@ -60,8 +63,11 @@ def compile_program(
 
         return marked if is_fast and _TAKES_THE_ATTRIBUTE else function
 
-    options = _CPU_OPTIONS if is_fast else {}
-    return _compilers.submit(build(mark).lower(*arguments).compile, options)
+    with tracing_for(platform), on_the_cpu():
+        traced = build(mark).trace(*arguments)
+        lowered = traced.lower()
+    options = gpu_options(traced.jaxpr) if platform == "gpu" else _CPU_OPTIONS if is_fast else {}
+    return _compilers.submit(lowered.compile, options)
 
 
 def needs_runtime(equation: Any) -> bool:

@@ -1,6 +1,7 @@
 """Run a jaxpr on arrays with lanes: equation by equation, and into calls, branches and loops."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,8 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.extend import core
 
+from rlcmp.accelerator.loops import while_any
+from rlcmp.accelerator.target import is_accelerator
 from rlcmp.cpu import cells, rewrites
 from rlcmp.cpu.key_rewrites import rewrite_keys
 from rlcmp.cpu.known_forms import is_known
@@ -18,6 +21,8 @@ from rlcmp.cpu.rewrites import SMALL_ARRAY, rewrite
 from rlcmp.numerics import noise
 
 _HASH_PRIMITIVES = {"add", "or", "xor", "shift_left", "shift_right_logical"}
+_PASSES = 4
+"""Of an uneven loop on an accelerator, between tests. More are slow to compile."""
 
 
 def evaluate(jaxpr: Any, inputs: Sequence[Value], lanes: int) -> list[Value]:
@@ -99,6 +104,8 @@ def _branch(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
 
     if not index.mapped:
         return _values(lax.switch(index.array, [taking(branch) for branch in branches]), mapped)
+    if is_accelerator():
+        return _values(taking_all(), mapped)
     return _values(lax.cond(index.array.any(), taking_all, taking(branches[0])), mapped)
 
 
@@ -127,8 +134,8 @@ def _loop(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
         live = going(arrays)
         return [jnp.where(live, *pair) for pair in zip(new, arrays, strict=True)]
 
-    ended = lax.while_loop(lambda x: jnp.any(going(x)), advance, _arrays(start, mapped, lanes))
-    return _values(ended, mapped)
+    loop = partial(while_any, passes=_PASSES) if uneven else lax.while_loop
+    return _values(loop(going, advance, _arrays(start, mapped, lanes)), mapped)
 
 
 def _loop_operands(equation: Any, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:

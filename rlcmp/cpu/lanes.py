@@ -32,7 +32,7 @@ def lanewise(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def mapped(*arguments: Any) -> Any:
         plain = jax.vmap(function, in_axes=-1, out_axes=-1)
-        if not switch.is_on():
+        if not switch.has_lanes():
             return plain(*arguments)
         # Not at the top: under a JAX that has changed, these may not even import.
         from rlcmp.cpu.lane_interpreter import Value, evaluate
@@ -62,7 +62,7 @@ def vmap(function: Callable[..., Any], leading_axes: int = 1) -> Callable[..., A
     axes = leading_axes
 
     def mapped(*arguments: Any) -> Any:
-        if not switch.is_on():
+        if not switch.has_lanes():
             return functools.reduce(lambda inner, _: jax.vmap(inner), range(axes), function)(
                 *arguments
             )

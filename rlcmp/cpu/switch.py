@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 import jax
 
+from rlcmp.accelerator.target import is_accelerator, traced_platform
 from rlcmp.errors import InputError, notify
 
 VARIABLE = "RLCMP_FAST_CPU"
@@ -17,11 +18,19 @@ _suspended = ContextVar("suspended", default=False)
 
 
 def is_on() -> bool:
-    """By default it is on for a CPU under a tested JAX. `RLCMP_FAST_CPU` is 0 or 1 to insist."""
+    """Whether the code being traced is for a CPU, and gets all of the fast path."""
+    return not is_accelerator() and has_lanes()
+
+
+def has_lanes() -> bool:
+    """By default `lanewise` is on under a tested JAX. `RLCMP_FAST_CPU` is 0 or 1 to insist.
+
+    A GPU gains from it too: what it turns into plain arithmetic fuses into few kernels.
+    """
     wanted = os.environ.get(VARIABLE, "")
     if wanted not in ("", "0", "1"):
         raise InputError(f"{VARIABLE} is {wanted!r}. Set it to 0 or 1, or unset it.")
-    if _suspended.get() or jax.default_backend() != "cpu":
+    if _suspended.get() or traced_platform() not in ("cpu", "gpu"):
         return False
     return wanted == "1" if wanted else jax.__version__ in TESTED_JAX
 
@@ -37,7 +46,7 @@ def turned_off() -> Iterator[None]:
 
 
 def notify_if_untested() -> None:
-    if jax.default_backend() == "cpu" and not is_on() and not os.environ.get(VARIABLE):
+    if not is_on() and not os.environ.get(VARIABLE):
         notify(
             f"rlcmp has not been tested with jax {jax.__version__}, and so uses plain vmap. Small "
             f"models train several times faster after pip install 'jax=={TESTED_JAX[-1]}'."

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from rlcmp.accelerator.target import tracing_for
 from rlcmp.cpu import switch
 from rlcmp.cpu.fusion import with_barriers
 from rlcmp.numerics.tracing import equations, size_in_bytes
@@ -15,12 +16,13 @@ from rlcmp.numerics.tracing import equations, size_in_bytes
 class Traced:
     """`function` on arguments of the given `shapes`.
 
-    Tracing is much of start-up, so the memory estimate and all programs share one trace.
+    Tracing is much of start-up, so the memory estimate and all programs for a CPU share one trace.
     """
 
     def __init__(self, function: Callable[..., Any], *shapes: Any) -> None:
         self._function = function
-        self.jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*shapes)
+        with tracing_for("cpu"):
+            self.jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*shapes)
 
     def __call__(self, *arguments: Any) -> Any:
         if not switch.is_on():

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rlcmp.accelerator.devices import on_the_cpu
 from rlcmp.cpu import switch
 from rlcmp.cpu.kernel import compile_program
 from rlcmp.cpu.lanes import lanewise
@@ -41,7 +42,7 @@ class Played(NamedTuple):
 
 def check_random_play(task: Task) -> None:
     spec = TaskSpec.of(task)
-    with blaming("the task"):
+    with blaming("the task"), on_the_cpu():
         states, keys, played = play_at_random(spec)
         for place, space, values in spec.observations.leaves(played.observe):
             _check_observations(
@@ -110,10 +111,8 @@ def play_at_random(task: TaskSpec) -> tuple[Any, Array, Played]:
     state = jax.eval_shape(task.simulator.reset, jax.random.key(0))
     step_bytes = 3 * size_in_bytes(state) + 2 * size_in_bytes(task.observations.example())
     steps = int(np.clip(_MOST_RECORDED_BYTES // (_COPIES * max(step_bytes, 1)), 10, _STEPS))
-    copies = jnp.arange(_COPIES)
-    program = compile_program(
-        lambda mark: jax.jit(mark(play_all)), (copies,), jax.default_backend()
-    )
+    copies = np.arange(_COPIES, dtype=np.int32)
+    program = compile_program(lambda mark: jax.jit(mark(play_all)), (copies,))
     return program.result()(copies)[1]
 
 

@@ -57,7 +57,7 @@ def method_digest(trainer: Trainer) -> str:
 
 def _lowered(function: Callable[..., Any], *arguments: Any) -> str:
     """Constants are part of it, so it covers the data files and globals that the code reads."""
-    return jax.jit(function).lower(*arguments).as_text()
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
 
 
 def _hash(text: str) -> str:

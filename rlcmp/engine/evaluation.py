@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rlcmp.accelerator.devices import on_the_cpu
+from rlcmp.accelerator.loops import cond, while_any
 from rlcmp.cpu.kernel import compile_program
 from rlcmp.cpu.lanes import lanewise, vmap
 from rlcmp.cpu.traced import Traced
@@ -28,8 +30,9 @@ from rlcmp.numerics.sums import RunningSum, pairwise_sum
 from rlcmp.tasks.base import EnumerableTask
 from rlcmp.tasks.spec import TaskSpec
 
-# Sums are kept in blocks of this many steps, so that float32 stays accurate over billions.
-_BLOCK = 4096
+BLOCK = 4096
+"""Sums are kept in blocks of this many steps, so that float32 stays accurate over billions."""
+LAST_STEP = 2**31 - BLOCK
 _ENOUGH_LANES = 16
 _SHORT_EPISODE = 12
 """Up to this horizon a plain sum is accurate enough."""
@@ -55,19 +58,55 @@ class Play(NamedTuple):
     """Whether a policy that can draw its actions does so."""
 
 
-def evaluate(task: TaskSpec, policy: Policy, key: Array, steps: Any, play: Play) -> Tally:
-    """The tally of `policy`, which is exact if neither it nor the task involves chance."""
-    agent = agent_of(task, policy)._replace(is_trusted=False)
-    if sample := play.is_sampled and getattr(policy, "sample", None):
-        agent = agent._replace(decide=sample)
-    elif isinstance(task.simulator, EnumerableTask):
-        return play_episodes(task, agent, key, task.simulator.starts)[0]
-    if play.by_episode:
-        return play_episodes(task, agent, key, play.copies)[0]
-    return play_steps(task, agent, key, steps, play.copies)
+class Sitting(NamedTuple):
+    """The copies of a task, partway through playing a number of steps."""
+
+    workers: Worker
+    counting: Array
+    """Whether each is in an episode that began in time."""
+    totals: tuple[RunningSum, RunningSum]
+    """Of each one's rewards and clock."""
 
 
-def play_steps(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int) -> Tally:
+class Segment(NamedTuple):
+    """A part of an evaluation: its steps from `first` to `until`, both multiples of `BLOCK`."""
+
+    first: Any = 0
+    until: Any = LAST_STEP
+    sitting: Sitting | None = None
+    """Where the last segment ended. The first ignores it."""
+
+
+WHOLE = Segment()
+
+
+class Outcome(NamedTuple):
+    """Of a segment."""
+
+    tally: Tally
+    goes_on: Array
+    sitting: Sitting | None
+    """None where whole episodes are played, which takes one segment."""
+
+
+def evaluate(
+    task: TaskSpec, policy: Policy, key: Array, steps: Any, play: Play, segment: Segment = WHOLE
+) -> Outcome:
+    """The tally of `policy` is exact if neither it nor the task involves chance."""
+    agent, episodes = _player(task, policy, play)
+    if episodes is None:
+        return play_steps(task, agent, key, steps, play.copies, segment)
+    return Outcome(play_episodes(task, agent, key, episodes)[0], jnp.bool_(False), None)
+
+
+def first_sitting(task: TaskSpec, policy: Policy, key: Array, play: Play) -> Sitting | None:
+    agent, episodes = _player(task, policy, play)
+    return _sit_down(task, agent, key, play.copies) if episodes is None else None
+
+
+def play_steps(
+    task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: int, segment: Segment = WHOLE
+) -> Outcome:
     """Play `repeats` copies for `steps` steps each.
 
     Episodes that are under way by then are played to their end: dropping them would favour
@@ -75,29 +114,33 @@ def play_steps(task: TaskSpec, agent: Agent, key: Array, steps: Any, repeats: in
     """
     end = jnp.asarray(steps, jnp.int32) + (task.horizon or 1) - 1
 
-    def play_step(time: Array, carry: Any) -> Any:
-        workers, counting, sums = carry
+    def play_step(time: Array, sitting: Sitting) -> Sitting:
+        workers, counting, sums = sitting
         workers, seen = _step_all(task, agent, workers, key, time, repeats, restart=True)
         reward, clock = seen.reward, seen.duration
         if task.horizon is not None:
             reward, clock = jnp.where(counting, reward, 0), counting & seen.ended
             counting &= ~seen.ended | (time + 1 < steps)
-        return workers, counting, (sums[0].plus(reward), sums[1].plus(clock))
+        return Sitting(workers, counting, (sums[0].plus(reward), sums[1].plus(clock)))
 
-    def play_block(carry: Any) -> Any:
-        first, workers, counting, totals = carry
-        last = jnp.minimum(first + _BLOCK, end)
-        workers, counting, sums = lax.fori_loop(first, last, play_step, (workers, counting, zeros))
-        totals = tuple(total.plus(x.total) for total, x in zip(totals, sums, strict=True))
-        return last, workers, counting, totals
+    def play_block(carry: tuple[Array, Sitting]) -> tuple[Array, Sitting]:
+        first, before = carry
+        last = jnp.minimum(first + BLOCK, end)
+        after = lax.fori_loop(first, last, play_step, before._replace(totals=fresh.totals))
+        reward, clock = (x.plus(y.total) for x, y in zip(before.totals, after.totals, strict=True))
+        return last, after._replace(totals=(reward, clock))
 
-    def going(carry: Any) -> Array:
-        return (carry[0] < end) & (task.horizon is None or carry[2].any())
+    def going(carry: tuple[Array, Sitting], until: Any = segment.until) -> Array:
+        time, sitting = carry
+        return (time < jnp.minimum(end, until)) & (task.horizon is None or sitting.counting.any())
 
-    zeros = RunningSum.zeros(repeats), RunningSum.zeros(repeats)
-    start = jnp.int32(0), start_workers(task, agent, key, repeats), jnp.ones(repeats, bool), zeros
-    _, workers, _, (reward, clock) = lax.while_loop(going, play_block, start)
-    return Tally(pairwise_sum(reward.total), pairwise_sum(clock.total), worst_fault(workers))
+    start = fresh = _sit_down(task, agent, key, repeats)
+    if segment.sitting is not None:
+        start = cond(segment.first == 0, lambda: fresh, lambda: segment.sitting)
+    time, sitting = while_any(going, play_block, (jnp.int32(segment.first), start))
+    reward, clock = (pairwise_sum(x.total) for x in sitting.totals)
+    tally = Tally(reward, clock, worst_fault(sitting.workers))
+    return Outcome(tally, going((time, sitting), LAST_STEP), sitting)
 
 
 def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tuple[Tally, Array]:
@@ -128,18 +171,17 @@ def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tu
 
     zeros = RunningSum.zeros(episodes), jnp.zeros(episodes, jnp.int32)
     start = jnp.int32(0), workers, jnp.ones(episodes, bool), *zeros
-    _, workers, _, returns, steps = lax.while_loop(going, play_step, start)
+    _, workers, _, returns, steps = while_any(going, play_step, start)
     tally = Tally(pairwise_sum(returns.total), jnp.float32(episodes), worst_fault(workers))
     return tally, steps.sum()
 
 
 def play_once(play: Callable[[Array], Any], seed: int) -> Any:
     """Compile `play(key)` as training is, and bring its result to the host."""
-    key = jax.random.key(np.uint32(seed), impl="threefry2x32")
-    traced = Traced(play, key)
-    program = compile_program(
-        lambda mark: jax.jit(mark(traced.__call__)), (key,), jax.default_backend()
-    )
+    with on_the_cpu():
+        key = jax.random.key(np.uint32(seed), impl="threefry2x32")
+        traced = Traced(play, key)
+    program = compile_program(lambda mark: jax.jit(mark(traced.__call__)), (key,))
     return jax.device_get(program.result()(key))
 
 
@@ -154,12 +196,27 @@ def play_population(
     def play(genome: Array) -> tuple[Tally, Array | None]:
         agent = agent_of(task, policy_of(genome))
         if task.horizon is None:
-            return play_steps(task, agent, key, length, 1), None
+            return play_steps(task, agent, key, length, 1).tally, None
         return play_episodes(task, agent, key, length)
 
     # Whichever there are enough of, episodes or individuals, go in a CPU's vector lanes.
     has_enough = task.horizon is not None and length >= _ENOUGH_LANES
     return (jax.vmap(play) if has_enough else vmap(play))(genomes)
+
+
+def _player(task: TaskSpec, policy: Policy, play: Play) -> tuple[Agent, int | None]:
+    """The agent, and how many episodes it plays; None if it plays a number of steps."""
+    agent = agent_of(task, policy)._replace(is_trusted=False)
+    if sample := play.is_sampled and getattr(policy, "sample", None):
+        agent = agent._replace(decide=sample)
+    elif isinstance(task.simulator, EnumerableTask):
+        return agent, task.simulator.starts
+    return agent, play.copies if play.by_episode else None
+
+
+def _sit_down(task: TaskSpec, agent: Agent, key: Array, repeats: int) -> Sitting:
+    zeros = RunningSum.zeros(repeats), RunningSum.zeros(repeats)
+    return Sitting(start_workers(task, agent, key, repeats), jnp.ones(repeats, bool), zeros)
 
 
 def _step_all(

@@ -1,7 +1,7 @@
 """Spread any number of runs over the devices, in slabs of one shape that share one compilation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -26,14 +26,14 @@ class Layout:
 
     devices: tuple[Any, ...]
     width: int
-
-    @property
-    def platform(self) -> str:
-        return self.devices[0].platform
+    platform: str = "cpu"
 
     @property
     def slab_size(self) -> int:
         return len(self.devices) * self.width
+
+    def narrowed(self, width: int) -> "Layout":
+        return replace(self, width=min(width, self.width))
 
     @cached_property
     def mesh(self) -> Mesh:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Packed = dict[str, Any]
 
@@ -32,6 +33,11 @@ def unpack(packed: Packed, like: Any) -> Any:
         return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
 
     return jax.tree.map(restore, unnamed(packed, like), like)
+
+
+def blanks(shapes: Any) -> Any:
+    """Zeros of those `shapes`, on the host."""
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
 def _name(path: Any) -> str:

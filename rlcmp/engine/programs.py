@@ -5,6 +5,7 @@ An accelerator takes all its runs at once, under `vmap`. For a CPU, see `rlcmp.c
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,16 +16,23 @@ from jax.sharding import PartitionSpec
 
 from rlcmp.cpu.kernel import Marker, compile_program
 from rlcmp.cpu.runs import evaluates_in_lanes, in_lanes, one_by_one, trains_in_lanes
-from rlcmp.engine.evaluation import Play, Tally
+from rlcmp.engine.evaluation import Outcome, Play, Segment
 from rlcmp.engine.layout import AXIS, Layout
 from rlcmp.engine.trainer import Trainer
 
 
 class Programs:
-    """Each program is a future, which begins to compile when it is first named."""
+    """Each program is a future, which begins to compile when it is first named.
 
-    def __init__(self, trainer: Trainer, layout: Layout, play: Play, *, many_runs: bool) -> None:
+    Args:
+        snapshots: how many of each run's are evaluated together.
+    """
+
+    def __init__(
+        self, trainer: Trainer, layout: Layout, play: Play, *, many_runs: bool, snapshots: int = 1
+    ) -> None:
         self.trainer, self.layout, self._play = trainer, layout, play
+        self.evaluation_layout = replace(layout, width=layout.width * snapshots)
         self._on_cpu = layout.platform == "cpu"
         self._train_in_lanes = many_runs and trains_in_lanes(trainer.policy_shapes, trainer.workers)
         self._runs = layout.shapes(trainer.run_shapes)
@@ -40,27 +48,45 @@ class Programs:
     @cached_property
     def start(self) -> Future[Any]:
         """`(identities) -> runs`"""
-        return self._compile(lambda _: self._each(self.trainer.start), (self._identities,))
+        return self._compile("start", lambda _: self._each(self.trainer.start), (self._identities,))
 
     @cached_property
     def snapshot(self) -> Future[Any]:
         """`(runs, identities) -> (snapshots, health)`"""
         body = jax.vmap(self.trainer.snapshot)
-        return self._compile(lambda _: body, (self._runs, self._identities))
+        return self._compile("snapshot", lambda _: body, (self._runs, self._identities))
 
     @cached_property
     def advance(self) -> Future[Any]:
         """`(runs, identities, live, start, stop, total) -> runs`, which consumes `runs`."""
         slab = self._runs, self._identities, self._live
-        return self._compile(self.advance_body, slab, scalars=3, donate=(0,))
+        return self._compile("advance", self.advance_body, slab, scalars=3, donate=(0,))
 
     @cached_property
     def assess(self) -> Future[Any]:
-        """`(snapshots, identities, live, seed, tick, steps) -> tallies`"""
-        snapshots = self.layout.shapes(self.trainer.policy_shapes)
-        return self._compile(
-            self._assess_body, (snapshots, self._identities, self._live), scalars=3
+        """`(outcomes, (snapshots, identities, ticks), live, seed, steps, first, until) -> outcomes`
+
+        It plays one segment, on the `evaluation_layout`.
+        """
+        trainer = self.trainer
+        rows = trainer.policy_shapes, trainer.identity_shapes, trainer.run_shapes.ticks
+        slab = (
+            *self.evaluation_layout.shapes((trainer.outcome_shapes(self._play), rows)),
+            self._live,
         )
+        return self._compile("assess", self._assess_body, slab, scalars=4)
+
+    def peak_bytes(self) -> int:
+        """What the largest program takes on each device, by the compiler's own analysis."""
+        analyses = filter(None, (x.result().memory_analysis() for x in self.prepare()))
+        sizes = (
+            x.argument_size_in_bytes
+            + x.output_size_in_bytes
+            + x.temp_size_in_bytes
+            - x.alias_size_in_bytes
+            for x in analyses
+        )
+        return max(sizes, default=0)
 
     def advance_body(self, mark: Marker) -> Callable[..., Any]:
         """What `advance` runs on each device."""
@@ -78,19 +104,18 @@ class Programs:
         return body
 
     def _assess_body(self, mark: Marker) -> Callable[..., Any]:
-        def body(snapshots: Any, identities: Any, live: Array, *scalars: Array) -> Tally:
-            def assess(snapshot: Any, identity: Any) -> Tally:
-                seed, tick, steps = scalars
-                return self.trainer.assess(snapshot, identity, (seed, tick), steps, self._play)
+        def body(outcomes: Outcome, rows: Any, live: Array, *scalars: Array) -> Outcome:
+            def assess(before: Outcome, snapshot: Any, identity: Any, tick: Array) -> Outcome:
+                seed, steps, first, until = scalars
+                segment, salt = Segment(first, until, before.sitting), (seed, tick)
+                return self.trainer.assess(snapshot, identity, salt, steps, self._play, segment)
 
             if not self._on_cpu:
-                return jax.vmap(assess)(snapshots, identities)
+                return jax.vmap(assess)(outcomes, *rows)
             traced = self.trainer.traced_assess(self._play)
             if evaluates_in_lanes(self.trainer.policy_shapes, traced):
-                return in_lanes(assess, mark, snapshots, identities)
-            blank = Tally(*(jnp.zeros(self.layout.width, x) for x in ("f4", "f4", "i4")))
-            one = mark(assess)
-            return one_by_one(lambda _, *row: one(*row), blank, (snapshots, identities), live)
+                return in_lanes(assess, mark, outcomes, *rows)
+            return one_by_one(mark(assess), outcomes, rows, live)
 
         return body
 
@@ -99,6 +124,7 @@ class Programs:
 
     def _compile(
         self,
+        name: str,
         body: Callable[[Marker], Callable[..., Any]],
         slab: tuple[Any, ...],
         scalars: int = 0,
@@ -115,6 +141,7 @@ class Programs:
                 out_specs=split,
                 check_vma=False,
             )
+            sharded.__name__ = name  # As profiles and XLA's dumps will show it.
             return jax.jit(sharded, donate_argnums=donate, out_shardings=self.layout.sharding)
 
         scalar = jax.ShapeDtypeStruct((), jnp.uint32)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rlcmp.accelerator.loops import scan
 from rlcmp.cpu.lanes import lanewise, vmap
 from rlcmp.engine.faults import FaultRecord, fault_of_step, may_be_faulty
 from rlcmp.engine.policy import Agent
@@ -205,7 +206,7 @@ def collect(
         return lanewise(step)(workers, numbers, now[1], first)
 
     inputs = times, step_noise(key, numbers, times[:, None])
-    workers, recorded = lax.scan(step_all, workers, inputs, unroll=steps == 1)
+    workers, recorded = scan(step_all, workers, inputs)
     recorded = completed(jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1), recorded))
 
     # Observing all steps again at once is faster than recording each: states are smaller.

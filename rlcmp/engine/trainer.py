@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.accelerator.loops import while_any
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.traced import Traced
 from rlcmp.engine.collector import as_method
-from rlcmp.engine.evaluation import Play, Tally, evaluate
+from rlcmp.engine.evaluation import WHOLE, Outcome, Play, Segment, evaluate, first_sitting
 from rlcmp.engine.faults import worst_fault
 from rlcmp.engine.method import Clock, Logged, Method
 from rlcmp.engine.metrics import STRETCHES, Stretch, mean_of
-from rlcmp.engine.packing import Packed, pack, unpack
+from rlcmp.engine.packing import Packed, blanks, pack, unpack
 from rlcmp.numerics import noise
 from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
@@ -25,6 +26,7 @@ _DIVERGED_SIZE = 1e35
 """Parameters may stall just short of float32's limit, once all that is done with them overflows."""
 _INIT, _TRAIN, _EVALUATE = range(3)
 _WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
+_STEP: Any = jax.ShapeDtypeStruct((), jnp.int32)
 _NUMBER: Any = jax.ShapeDtypeStruct((), jnp.float32)
 
 
@@ -137,7 +139,7 @@ class Trainer:
         def has_room(run: Run) -> Array:
             return stop - jnp.minimum(run.ticks, stop) >= run.expected_ticks
 
-        def iterate(run: Run) -> Run:
+        def iterate(run: Run, is_due: Array) -> Run:
             clock = Clock(run.iterations, run.ticks.astype(jnp.float32) / total.astype(jnp.float32))
             state, used, metrics = self.traced_iterate(run.state, identity, clock)
             row = jnp.array([metrics[name] for name in self.metric_names], jnp.float32)
@@ -147,15 +149,21 @@ class Trainer:
             )
             if not self.varies:
                 return after
-            kept = jax.tree.map(partial(jnp.where, used <= total - run.ticks), after, run)
-            return kept._replace(expected_ticks=used)
+            kept = jax.tree.map(
+                partial(jnp.where, is_due & (used <= total - run.ticks)), after, run
+            )
+            return kept._replace(expected_ticks=jnp.where(is_due, used, run.expected_ticks))
 
         def finish_stretch(run: Run) -> Run:
             number = (run.ticks // length).astype(jnp.int32)
             begins = run.ticks - run.ticks % length
-            ended = lax.while_loop(
-                lambda run: has_room(run) & (run.ticks - begins < length),
-                iterate,
+
+            def is_due(run: Run) -> Array:
+                return has_room(run) & (run.ticks - begins < length)
+
+            ended = while_any(
+                is_due,
+                lambda run: iterate(run, is_due(run)),
                 run._replace(log=jax.tree.map(lambda x: x[number], run.log)),
             )
             log = jax.tree.map(
@@ -168,7 +176,7 @@ class Trainer:
         if not self.varies:
             # Counters that all runs share stay unbatched under vmap, so branches on them stay real.
             run = run._replace(ticks=start, iterations=start, expected_ticks=jnp.uint32(1))
-        return lax.while_loop(has_room, finish_stretch, run)
+        return while_any(has_room, finish_stretch, run)
 
     def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Health]:
         """The arrays of the run's policy, and how training has gone."""
@@ -183,17 +191,43 @@ class Trainer:
         return self.method(numbers).policy(self.task, unpack(snapshot, self._snapshot_shapes))
 
     def assess(
-        self, snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, play: Play
-    ) -> Tally:
-        """Play the policy, on a random stream that `salt` picks and training never uses."""
-        return self.traced_assess(play)(snapshot, identity, salt, jnp.uint32(steps))
+        self,
+        snapshot: Packed,
+        identity: Identity,
+        salt: noise.Words,
+        steps: Array,
+        play: Play,
+        segment: Segment = WHOLE,
+    ) -> Outcome:
+        """Play the policy, on a random stream that `salt` picks and training never uses.
+
+        The sittings that go in and come out are packed.
+        """
+        sitting = segment.sitting or blanks(self.outcome_shapes(play).sitting)
+        segment = Segment(jnp.int32(segment.first), jnp.int32(segment.until), sitting)
+        return self.traced_assess(play)(snapshot, identity, salt, jnp.uint32(steps), segment)
+
+    def outcome_shapes(self, play: Play) -> Outcome:
+        return self.traced_assess(play).results
 
     def _trace_assess(self, play: Play) -> Traced:
-        def assess(snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array) -> Tally:
-            key = noise.fold_in(_stream(identity, _EVALUATE), *salt)
-            return evaluate(self.spec, self.policy(snapshot, identity.numbers), key, steps, play)
+        def sit_down(snapshot: Packed, identity: Identity) -> Any:
+            policy = self.policy(snapshot, identity.numbers)
+            return first_sitting(self.spec, policy, _stream(identity, _EVALUATE), play)
 
-        return Traced(assess, self.policy_shapes, self.identity_shapes, (_WORD, _WORD), _WORD)
+        def assess(
+            snapshot: Packed, identity: Identity, salt: noise.Words, steps: Array, segment: Any
+        ) -> Outcome:
+            key = noise.fold_in(_stream(identity, _EVALUATE), *salt)
+            policy = self.policy(snapshot, identity.numbers)
+            segment = segment._replace(sitting=unpack(segment.sitting, sitting))
+            outcome: Any = evaluate(self.spec, policy, key, steps, play, segment)
+            return outcome._replace(sitting=pack(outcome.sitting))
+
+        run = self.policy_shapes, self.identity_shapes
+        sitting = jax.eval_shape(sit_down, *run)
+        segment = Segment(_STEP, _STEP, jax.eval_shape(pack, sitting))
+        return Traced(assess, *run, (_WORD, _WORD), _WORD, segment)
 
     @cached_property
     def _snapshot_shapes(self) -> Any:

@@ -110,7 +110,7 @@ def _player(task: EnumerableTask, graph: Graph) -> Callable[[np.ndarray], tuple[
     """`follow` for any number of tables, vmapped in chunks of one compiled size."""
     chunk = jax.ShapeDtypeStruct((CHUNK, task.observations.size or 0), jnp.int32)
     many = jax.vmap(lambda table: follow(graph, table, task.horizon or 0))
-    program = compile_program(lambda _: jax.jit(many), (chunk,), jax.default_backend()).result()
+    program = compile_program(lambda _: jax.jit(many), (chunk,)).result()
 
     def play(tables: np.ndarray) -> tuple[np.ndarray, ...]:
         padded = np.pad(tables, ((0, -len(tables) % CHUNK), (0, 0)))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rlcmp.accelerator.devices import on_the_cpu
 from rlcmp.engine.bound_policy import bound_to
 from rlcmp.exact.finite import solve_finite
 from rlcmp.exact.policy_search import solve_enumerable
@@ -60,7 +61,8 @@ def _solve(task: Task, *, quick: bool) -> Solution:
     spec = TaskSpec.of(task)
     if solver is None or spec.has_mask or spec.is_continuous or isinstance(spec.observations, Dict):
         return Solution("no solver knows this task")
-    solution = solver(task, quick)
+    with on_the_cpu():
+        solution = solver(task, quick)
     if path := _cache_file(task):
         with contextlib.suppress(OSError):  # It can be found again.
             write_json(path, vars(dataclasses.replace(solution, policy=None)))

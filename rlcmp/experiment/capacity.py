@@ -1,12 +1,7 @@
-"""How many runs fit in memory together, and how they lie on the devices."""
+"""How many runs fit in memory together."""
 
-import math
-from typing import Any
-
-import jax
-
+from rlcmp.accelerator import devices
 from rlcmp.engine.evaluation import Play
-from rlcmp.engine.layout import Layout
 from rlcmp.engine.trainer import Trainer
 from rlcmp.errors import InputError
 from rlcmp.numerics.tracing import size_in_bytes
@@ -26,7 +21,8 @@ class Footprint:
     """Estimates of one run's memory, in training and in evaluation."""
 
     def __init__(self, trainer: Trainer, play: Play) -> None:
-        self.held = _COPIES * size_in_bytes(trainer.run_shapes)
+        playing = size_in_bytes(trainer.outcome_shapes(play))
+        self.held = _COPIES * size_in_bytes(trainer.run_shapes) + 2 * playing
         """For as long as its batch lasts."""
         self.working = max(
             trainer.traced_iterate.working_bytes, trainer.traced_assess(play).working_bytes
@@ -35,14 +31,15 @@ class Footprint:
         self.peak = self.held + self.working
 
 
-def device_bytes(device: Any) -> int:
-    if device.platform == "cpu":
-        return _host_bytes()
-    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+def host_bytes() -> int:
+    return max(usable_memory() - _LIBRARY_BYTES, usable_memory() // 4)
 
 
-def check_fits(run: Footprint) -> None:
-    if run.peak > (available := device_bytes(jax.local_devices()[0])):
+def check_fits(run: Footprint, device: str) -> None:
+    accelerators = devices.chosen_accelerators(device)
+    available = accelerators.memory if accelerators else 0
+    available = max(available, host_bytes() if device in ("auto", "cpu") else 0)
+    if run.peak > available:
         raise InputError(
             f"one run needs about {run.peak / 1e9:,.1f} GB, and the device has "
             f"{available / 1e9:,.1f} GB. Use a smaller model, task or population, "
@@ -50,42 +47,22 @@ def check_fits(run: Footprint) -> None:
         )
 
 
-def batch_size(run: Footprint) -> int:
-    """The most runs that train together, between one checkpoint and the next."""
-    devices = _devices(run)
-    if devices[0].platform == "cpu":
-        room = min((device_bytes(devices[0]) - len(devices) * run.working) // 2, _CPU_BATCH_BYTES)
-        slab = len(devices) * _cpu_width(run)
-        return slab * max(min(room // run.held, _CPU_BATCH_RUNS) // slab, 1)
-    on_devices = len(devices) * max(device_bytes(devices[0]) // 2 // run.peak, 1)
-    return max(min(on_devices, _host_bytes() // run.held), 1)
-
-
-def batch_bytes(run: Footprint, runs: int) -> int:
-    """An estimate of the memory for the first batch of `runs` runs."""
-    layout = layout_for(run, runs := min(runs, batch_size(run)))
-    at_work = len(layout.devices) if layout.platform == "cpu" else runs
-    return max(runs, layout.slab_size) * run.held + at_work * run.working
-
-
-def layout_for(run: Footprint, runs: int) -> Layout:
-    """On a CPU the layout does not depend on `runs`, so that one compilation serves them all."""
-    devices = _devices(run)
-    on_cpu = devices[0].platform == "cpu"
-    return Layout(devices, _cpu_width(run) if on_cpu else math.ceil(runs / len(devices)))
-
-
-def _host_bytes() -> int:
-    return max(usable_memory() - _LIBRARY_BYTES, usable_memory() // 4)
-
-
-def _devices(run: Footprint) -> tuple[Any, ...]:
-    devices = tuple(jax.local_devices())
-    if devices[0].platform != "cpu":
-        return devices
-    # Cores share one memory.
-    return devices[: max(device_bytes(devices[0]) // (_cpu_width(run) * run.held + run.working), 1)]
-
-
-def _cpu_width(run: Footprint) -> int:
+def cpu_width(run: Footprint) -> int:
     return CPU_WIDTH if CPU_WIDTH * run.held <= _COPIES * 2**24 else 1
+
+
+def most_cores(run: Footprint) -> int:
+    """Cores share one memory."""
+    return max(host_bytes() // (cpu_width(run) * run.held + run.working), 1)
+
+
+def cpu_batch_size(run: Footprint, cores: int) -> int:
+    """The most runs that train together, between one checkpoint and the next."""
+    room = min((host_bytes() - cores * run.working) // 2, _CPU_BATCH_BYTES)
+    slab = cores * cpu_width(run)
+    return slab * max(min(room // run.held, _CPU_BATCH_RUNS) // slab, 1)
+
+
+def accelerator_batch_size(run: Footprint, count: int, memory: int) -> int:
+    """A first guess, for `count` of that `memory`. The compiler's analysis has the last word."""
+    return max(min(count * max(memory // 2 // run.peak, 1), host_bytes() // 2 // run.held), 1)

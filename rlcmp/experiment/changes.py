@@ -31,7 +31,7 @@ def conflicts(manifest: Manifest, plan: Plan) -> list[Conflict]:
     config, stored = plan.config, asdict(Settings()) | manifest.config
     wanted = json.loads(json.dumps(config.as_tables()))
     # Each task has its own copy of `steps`, which is the one that counts.
-    own = ("steps", "seeds", "trials", "tuning", "tasks", "methods")
+    own = ("steps", "seeds", "trials", "device", "tuning", "tasks", "methods")
     lines = list(_differences("", stored, wanted, own))
     for section in ("tasks", "methods"):
         for label in (label for label in stored[section] if label in wanted[section]):

@@ -17,6 +17,7 @@ from rlcmp.experiment.compile_cache import enable_compile_cache
 from rlcmp.experiment.fingerprints import place_of
 from rlcmp.experiment.folder import Store
 from rlcmp.experiment.metric_rows import metrics_table
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan, Seeds
 from rlcmp.experiment.rounds import next_seeds, opening_seeds
 from rlcmp.experiment.rows import runs_table, within
@@ -67,8 +68,9 @@ class _Experiment:
         tuner = Tuner(plan, store.manifest.tuned_for, self._random_play)
         seeds = opening_seeds(plan, store.manifest)
         while True:
-            sweep.progress.aim_at(plan.total_steps(seeds))
-            for runs in tuner.stages(seeds, store.batches):
+            trained = placement(plan).ahead_of(seeds)
+            sweep.progress.aim_at(plan.total_steps(trained))
+            for runs in tuner.stages(trained, store.batches):
                 sweep.train(runs)
             table = runs_table(plan, ((x.runs, x.scores) for x in store.batches))
             table = within(plan, table, seeds)
@@ -82,7 +84,7 @@ class _Experiment:
             seeds, self._has_news = following, True
             if time.monotonic() - self._reported > _REPORT_SECONDS:
                 self.report_rounds()
-        if len(metrics := metrics_table(plan, store.batches, max(seeds.values()))):
+        if len(metrics := metrics_table(plan, store.batches, seeds)):
             write_csv(store.folder / "metrics.csv", metrics)
         store.record_round(seeds, len(table), is_last=True)
 

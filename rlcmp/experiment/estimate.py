@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from rlcmp.experiment import capacity
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan
 from rlcmp.options.search import Search
 
@@ -21,6 +21,7 @@ class Estimate:
     """Structures: each compiles once, whatever its numeric hyperparameters."""
     memory_bytes: int
     """For the runs of the largest batch, apart from Python and the libraries."""
+    devices: str
     breakdown: str
 
     def __str__(self) -> str:
@@ -28,32 +29,31 @@ class Estimate:
             f"{self.breakdown}\n\nruns: {_span(self.least_runs, self.runs)}\n"
             f"steps: {_span(self.least_steps, self.steps)}\n"
             f"compilations: {self.compilations:,}\n"
-            f"memory: about {-(-self.memory_bytes // 10**6):,} MB for the largest batch"
+            f"memory: about {-(-self.memory_bytes // 10**6):,} MB for the largest batch\n"
+            f"devices: {self.devices}"
         )
 
 
 def estimate(plan: Plan) -> Estimate:
-    config, groups = plan.config, plan.group(plan.first_runs())
-    least, most, memory = plan.least_seeds(), plan.most_seeds(), 0
-    for structure, runs in groups.items():
-        pairs = {(run.task, run.method) for run in runs}
-        count = sum(most[pair] * max(plan.runs_of_seed(pair[1]) - 1, 1) for pair in pairs)
-        memory = max(memory, capacity.batch_bytes(structure.footprint, count))
+    config, placed = plan.config, placement(plan)
+    least, most = plan.least_seeds(), plan.most_seeds()
     rows = []
     for task, method in config.pairs():
         options = config.methods[method].options
         searched = ", ".join(name for name, x in options.items() if isinstance(x, Search))
         seeds = _span(least[task, method], most[task, method])
         sizes = (f"{count:,}" for count in (plan.trials[method], config.tasks[task].steps))
-        rows.append([task, method, seeds, *sizes, searched or "nothing"])
-    headers = ["task", "method", "seeds", "trials", "steps each", "searched"]
+        device = ", ".join(placed.platforms(task, method))
+        rows.append([task, method, seeds, *sizes, device, searched or "nothing"])
+    headers = ["task", "method", "seeds", "trials", "steps each", "device", "searched"]
     return Estimate(
         plan.total_runs(most),
         plan.total_steps(most),
         plan.total_runs(least),
         plan.total_steps(least),
-        len(groups),
-        memory,
+        len(placed.sites),
+        max(map(placed.batch_bytes, placed.sites)),
+        str(placed),
         tabulate(rows, headers, disable_numparse=True),
     )
 

@@ -60,8 +60,9 @@ def changes(stored: Mapping[str, Fingerprint], current: Fingerprints) -> Iterato
 
 
 def jax_in_use() -> str:
+    """Fingerprints are traced for a CPU, so that they are the same on any machine."""
     wide = " in 64 bits" * jax.config.values["jax_enable_x64"]
-    return f"jax {jax.__version__} on {jax.default_backend()}{wide}"
+    return f"jax {jax.__version__} on cpu{wide}"
 
 
 def _difference(old: Fingerprint, new: Fingerprint) -> tuple[Blame, str] | None:

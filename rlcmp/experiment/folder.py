@@ -9,13 +9,14 @@ import filelock
 import jax
 
 from rlcmp.config.question import Look
-from rlcmp.engine.layout import Layout
 from rlcmp.errors import InputError
 from rlcmp.experiment import hosts, provenance
 from rlcmp.experiment.changes import conflicts
 from rlcmp.experiment.fingerprints import changes, fingerprints
 from rlcmp.experiment.housekeeping import clear_away, sort_batches
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan, Seeds
+from rlcmp.experiment.sites import Site
 from rlcmp.store import manifest as manifests
 from rlcmp.store.batch import Batch, read_batch
 from rlcmp.store.manifest import Manifest, looks_with, read_manifest, refuse_foreign_outputs
@@ -23,6 +24,7 @@ from rlcmp.store.records import RunName
 from rlcmp.system.files import check_writable, remove_partial_files, storing
 
 _SHOWN_CONFLICTS = 8
+_SHAPE_KEYS = ("platform", "devices", "width")
 _ANOTHER_FOLDER = "Choose another --out."
 
 
@@ -86,20 +88,22 @@ class Store:
             batch.remove_debris()
         self._write_manifest()
 
-    def add_batches(self, parts: list[tuple[list[RunName], Layout]]) -> None:
+    def add_batches(self, parts: list[tuple[list[RunName], Site]]) -> None:
         """Record a new batch for each list of runs."""
         number, new = max((batch.number for batch in self.batches), default=-1) + 1, []
-        for runs, layout in parts:
+        for runs, site in parts:
             while (path := self.folder / "checkpoints" / f"batch-{number:04d}").exists():
                 number += 1
             made_by = {
                 place: fingerprints(self._plan)[place] for place in provenance.places_of(runs)
             }
-            new.append(Batch(path, runs, len(layout.devices), layout.width, made_by=made_by))
+            shape = len(site.devices), site.width_for(len(runs)), site.platform
+            new.append(Batch(path, runs, *shape, made_by=made_by))
             number += 1
         self.batches += new
         if not all(batch.finished for batch in self.batches):
-            self.manifest.devices = [x.device_kind for x in jax.devices()]
+            in_use = placement(self._plan).in_use() * jax.process_count()
+            self.manifest.devices = [x.device_kind for kind in in_use for x in kind.members]
         self._write_manifest()  # First, so that a crash leaves no folder that is not known as ours.
         for batch in new:
             batch.write()
@@ -140,7 +144,7 @@ class Store:
 
     def _write_manifest(self) -> None:
         self.manifest.batches = {
-            x.folder.name: {"runs": len(x.runs), "devices": x.devices, "width": x.width}
+            x.folder.name: {"runs": len(x.runs)} | {key: vars(x)[key] for key in _SHAPE_KEYS}
             for x in self.batches
         }
         self.manifest.write(self.folder)

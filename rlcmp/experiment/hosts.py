@@ -5,6 +5,7 @@ its share of them on its own devices, and the leader writes the results.
 """
 
 import itertools
+import os
 
 import jax
 
@@ -39,6 +40,8 @@ def join(coordinator: str, count: int | None, rank: int | None) -> None:
         raise InputError(
             f"--coordinator {coordinator}: {error} Give HOST:PORT, --hosts and --host_id."
         ) from None
+    if _is_alone_on_its_host():  # JAX would give it only one GPU, as to one of several.
+        jax.config.update("jax_cuda_visible_devices", "all")
 
 
 def is_leader() -> bool:
@@ -47,6 +50,11 @@ def is_leader() -> bool:
 
 def is_mine(batch_number: int) -> bool:
     return batch_number % jax.process_count() == jax.process_index()
+
+
+def _is_alone_on_its_host() -> bool:
+    nodes = os.environ.get("SLURM_STEP_NUM_NODES")
+    return nodes == str(jax.process_count()) or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
 
 
 def meet() -> None:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from rlcmp.errors import notify
-from rlcmp.experiment.capacity import batch_size
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan, Seeds
 from rlcmp.store.batch import FILE_NAME, METRICS_FILE, Batch, checkpoint_folders, read_batch
 from rlcmp.store.checkpoint_files import remove_checkpoint
@@ -63,6 +63,6 @@ def _misfit(batch: Batch, plan: Plan, seeds: Seeds) -> str | None:
         return None
     if not batch.made_by:
         return "was left unfinished by rlcmp 0.1.0, and is trained again"
-    if len(batch.runs) > 1.5 * batch_size(plan.structure(batch.runs[0]).footprint):
+    if len(batch.runs) > 1.5 * placement(plan).sites[plan.structure(batch.runs[0])].batch_size:
         return "is too large for these devices, and is trained again"
     return None

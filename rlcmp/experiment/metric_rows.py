@@ -9,8 +9,8 @@ from rlcmp.config.limits import MAX_METRIC_ROWS
 from rlcmp.engine.metrics import STRETCHES, Stretch
 from rlcmp.engine.trainer import Trainer
 from rlcmp.errors import notify
-from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.rows import in_order
+from rlcmp.experiment.plan import Plan, Seeds
+from rlcmp.experiment.rows import in_order, within
 from rlcmp.store.batch import Batch
 from rlcmp.store.checkpoints import Arrays
 from rlcmp.store.records import RunName
@@ -33,15 +33,17 @@ def mean_metrics(trainer: Trainer, log: Stretch) -> Arrays:
     return {_STEP: steps} | {f"-{name}": np.asarray(x, np.float32) for name, x in found.items()}
 
 
-def metrics_table(plan: Plan, batches: Sequence[Batch], seeds: int) -> pd.DataFrame:
+def metrics_table(plan: Plan, batches: Sequence[Batch], seeds: Seeds) -> pd.DataFrame:
     """A row for each run, stretch of training and metric. Late `seeds` give way to a limit."""
     stored = [(batch.runs, arrays) for batch in batches if (arrays := batch.read_metrics())]
-    rows = sum(len(runs) * len(x) * STRETCHES for runs, x in stored)
+    most = max(seeds.values())
+    rows = sum(sum(run.seed < most for run in runs) * len(x) * STRETCHES for runs, x in stored)
     if rows > MAX_METRIC_ROWS:
-        seeds = max(seeds * MAX_METRIC_ROWS // rows, 1)
-        notify(f"metrics.csv has only the first {seeds:,} seeds, to keep it small.")
-    tables = [_rows(runs, arrays, seeds) for runs, arrays in stored]
-    return in_order(plan, pd.concat(tables)) if tables else pd.DataFrame(columns=list(COLUMNS))
+        most = max(most * MAX_METRIC_ROWS // rows, 1)
+        notify(f"metrics.csv has only the first {most:,} seeds, to keep it small.")
+    if not (tables := [_rows(runs, arrays, most) for runs, arrays in stored]):
+        return pd.DataFrame(columns=list(COLUMNS))
+    return within(plan, in_order(plan, pd.concat(tables)), seeds)
 
 
 def _rows(runs: Sequence[RunName], arrays: Arrays, seeds: int) -> pd.DataFrame:

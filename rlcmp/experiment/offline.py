@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -13,15 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from rlcmp.accelerator import devices
 from rlcmp.config.parsing import Config, check_has_episodes, is_episodic, parse_config
-from rlcmp.config.settings import Evaluation
+from rlcmp.config.settings import Evaluation, Settings
 from rlcmp.config.source import Overrides, parse_overrides, read_source
 from rlcmp.engine.bound_policy import bound_to
 from rlcmp.errors import InputError, StorageError, located, match_name, notify
-from rlcmp.experiment import capacity
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.compile_cache import enable_compile_cache
 from rlcmp.experiment.fingerprints import Blame, place_of
+from rlcmp.experiment.placement import Placement
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.provenance import changes_since
@@ -48,8 +50,11 @@ class StoredExperiment:
         self, folder: Path, manifest: Manifest, runs: pd.DataFrame, overrides: Overrides = ()
     ) -> None:
         self.folder, self.manifest = folder, manifest
-        config = _config_of(folder, manifest)
+        config, device = _config_of(folder, manifest), dict[str, Any](device="auto")
         for path, value in parse_overrides(overrides):
+            if [part.lower() for part in path] == ["device"]:
+                device = check_options(Settings, {"device": value}, "--set ")
+                continue
             labels, setting = _evaluation_change(path, value, list(config.tasks))
             entries = {label: config.tasks[label] for label in labels}
             tasks = [entry.task for entry in entries.values()]
@@ -57,7 +62,11 @@ class StoredExperiment:
             for label, entry in entries.items():
                 evaluation = entry.evaluation.changed(setting, is_episodic=is_episodic(entry.task))
                 config.tasks[label] = dataclasses.replace(entry, evaluation=evaluation)
+        config = dataclasses.replace(
+            config, settings=dataclasses.replace(config.settings, **device)
+        )
         self.plan = Plan(config, recorded=recorded_options(config, runs))
+        self._placements = functools.cache(functools.partial(Placement, self.plan))
         for change in changes_since(self.batches, manifest, self.plan):
             if change.blame is Blame.USER:
                 raise InputError(f"{change}. Put back the version that {folder} was trained with.")
@@ -85,7 +94,8 @@ class StoredExperiment:
         progress, assessor = Progress(total, visible=show_progress), functools.cache(Assessor)
         progress.describe("evaluate")
         try:
-            scored = [(x.runs, self._score(x, assessor, progress)) for x in self.batches]
+            with devices.on_the_cpu():
+                scored = [(x.runs, self._score(x, assessor, progress)) for x in self.batches]
         finally:
             progress.close()
         return within(self.plan, runs_table(self.plan, scored), self.manifest.seeds_of_pairs())
@@ -146,18 +156,21 @@ class StoredExperiment:
         self, batch: Batch, make: Callable[..., Assessor], progress: Progress
     ) -> list[Scores]:
         structure = self.plan.structure(batch.runs[0])
-        most, evaluations = capacity.batch_size(structure.footprint), []
-        # The batch may come from a larger machine.
-        layout = capacity.layout_for(structure.footprint, min(len(batch.runs), most))
-        identities = list(layout.scatter(self.plan.identities(batch.runs), len(batch.runs)))
-        for stored, arrays in batch.read_policies(structure.trainer.policy_shapes):
-            snapshots = (slab.arrays for slab in layout.scatter(arrays, len(batch.runs)))
+        # Unless the user has chosen, the kind of device that trained it, which rounds alike.
+        found, device = devices.accelerators(), str(self.plan.config.settings.device)
+        if device == "auto":
+            device = found.platform if found and found.platform == batch.platform else "cpu"
+        site = self._placements(device).sites[structure]
+        assessor, evaluations = make(structure, site, site.layout_of(batch)), []
+        identities = self.plan.identities(batch.runs)
+        stored = batch.read_policies(structure.trainer.policy_shapes)
+        while group := list(itertools.islice(stored, assessor.snapshots)):
             with located(place_of(batch.runs[0].task)):
-                scores, diverged = make(structure, layout).assess(
-                    snapshots, identities, stored.tick, np.array(stored.diverged)
-                )
-            evaluations.append(stored._replace(score=scores, diverged=diverged))
-            progress.advance(self._steps(batch))
+                tallies = assessor.play({x.tick: arrays for x, arrays in group}, identities)
+                for (before, _), tally in zip(group, tallies, strict=True):
+                    scores, diverged = assessor.score(tally, np.array(before.diverged))
+                    evaluations.append(before._replace(score=scores, diverged=diverged))
+            progress.advance(self._steps(batch) * len(group))
         return evaluations
 
 
@@ -191,6 +204,6 @@ def _evaluation_change(
     if len(parts) != 2 or parts[0] != "evaluation" or parts[1] == "every":
         raise InputError(
             f"{where}: training is over, so only evaluation.steps, .repeats, .episodes, .actions "
-            "and .seed can change."
+            "and .seed can change, and device."
         )
     return labels, check_options(Evaluation, {parts[1]: value}, "--set evaluation.")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcmp.accelerator.devices import chosen_accelerators
 from rlcmp.config.limits import MAX_ROWS, MAX_RUNS, check_comparisons
 from rlcmp.config.parsing import Config, TaskEntry
 from rlcmp.config.question import Look, Question, rounds_up_to
@@ -91,6 +92,7 @@ class Plan:
         self._structures: dict[Any, Structure] = {}
         self.structure = cache(self._structure)
         self._check_size()
+        chosen_accelerators(settings.device)
 
     def least_seeds(self) -> Seeds:
         return {(task, method): self.look[task].rounds[0] for task, method in self.config.pairs()}
@@ -109,6 +111,10 @@ class Plan:
     def tuned_seeds(self, seeds: Seeds) -> Seeds:
         """How many seeds must be tuned on each task, so that there can be `seeds` final runs."""
         return {(t, m): max(seeds.get((x, m), 0) for x in self.tuned_on(t, m)) for t, m in seeds}
+
+    def settings(self, method: str) -> int:
+        """How many one seed may try."""
+        return self.short_trials[method] or self.trials[method] or 1
 
     def runs_of_seed(self, method: str) -> int:
         """Tuning and final, at the most."""
@@ -136,8 +142,7 @@ class Plan:
 
     def settings_of_seed(self, task: str, method: str, seed: int) -> Iterator[RunName]:
         """A first trial of each setting that the seed may try."""
-        count = self.short_trials[method] or self.trials[method] or 1
-        return (RunName(task, method, "tune", seed, trial) for trial in range(count))
+        return (RunName(task, method, "tune", seed, x) for x in range(self.settings(method)))
 
     def is_short(self, run: RunName) -> bool:
         return run.phase == "tune" and run.trial < self.short_trials[run.method]
@@ -231,7 +236,7 @@ class Plan:
                 f"steps is {entry.steps:,}, and the limit for these options is "
                 f"{MAX_TICKS * trainer.tick:,}. Lower steps."
             )
-        check_fits(footprint := Footprint(trainer, entry.play))
+        check_fits(footprint := Footprint(trainer, entry.play), self.config.settings.device)
         return Structure(
             entry, trainer, iteration_steps, footprint, self._has_many_runs(run.method)
         )

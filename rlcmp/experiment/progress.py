@@ -1,6 +1,7 @@
 """Show how far a sweep has come: a bar on a terminal or in a notebook, plain lines elsewhere."""
 
 import sys
+import threading
 import time
 
 from tqdm import tqdm
@@ -14,7 +15,7 @@ class Progress:
     def __init__(self, total: int, done: int = 0, *, visible: bool = True) -> None:
         self._total, self._done, self._before = total, float(done), done
         self._started = self._printed = time.monotonic()
-        self._label = ""
+        self._label, self._lock = "", threading.Lock()
         interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._lines = visible and not interactive
         self._bar = tqdm(
@@ -42,10 +43,11 @@ class Progress:
         self._bar.set_description(label)
 
     def advance(self, steps: float) -> None:
-        self._done = min(self._done + steps, self._total)
-        self._bar.update(round(self._done) - self._bar.n)
-        if time.monotonic() - self._printed >= _LINE_SECONDS:
-            self._print_line()
+        with self._lock:
+            self._done = min(self._done + steps, self._total)
+            self._bar.update(round(self._done) - self._bar.n)
+            if time.monotonic() - self._printed >= _LINE_SECONDS:
+                self._print_line()
 
     def close(self) -> None:
         self._bar.close()

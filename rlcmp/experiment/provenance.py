@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 
-import jax
-
 from rlcmp.experiment.fingerprints import Blame, Change, changes, fingerprints, place_of
 from rlcmp.experiment.format_1_fingerprints import upgraded_fingerprints
 from rlcmp.experiment.plan import Plan
@@ -19,10 +17,10 @@ _LIBRARIES = ("rlcmp", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "nu
 
 
 @functools.cache
-def libraries() -> dict[str, str]:
+def libraries(device_kind: str) -> dict[str, str]:
     """What a batch records of the process that trains it."""
     versions = {name: metadata.version(name) for name in _LIBRARIES}
-    return versions | {"device": jax.local_devices()[0].device_kind}
+    return versions | {"device": device_kind}
 
 
 def all_versions(earlier: Mapping[str, str], batches: Sequence[Batch]) -> dict[str, str]:

@@ -39,14 +39,14 @@ def score(
     check_before_use(task)
     check_policy(spec := TaskSpec.of(task), policy)
     play = Play(size.repeats)
-    return _play(spec, size.seed, lambda key: evaluate(spec, policy, key, size.steps, play))
+    return _play(spec, size.seed, lambda key: evaluate(spec, policy, key, size.steps, play).tally)
 
 
 def chance_score(task: TaskSpec, size: Evaluation) -> float:
     """The score of the uniformly random policy, which is what a diverged run gets."""
     agent = random_agent(task)
     return _play(
-        task, size.seed, lambda key: play_steps(task, agent, key, size.steps, size.repeats)
+        task, size.seed, lambda key: play_steps(task, agent, key, size.steps, size.repeats).tally
     )
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlcmp.experiment import capacity
+from rlcmp.engine.evaluation import LAST_STEP
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.compile_cache import enable_compile_cache
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan, Structure
 from rlcmp.store.records import RunName
 
@@ -35,24 +36,26 @@ def estimate_seconds(plan: Plan) -> float:
 
 
 def _seconds_for_each(plan: Plan, structure: Structure, runs: list[RunName]) -> float:
-    layout = capacity.layout_for(
-        structure.footprint, min(len(runs), capacity.batch_size(structure.footprint))
-    )
-    runs, programs = runs[: layout.slab_size], Assessor(structure, layout).programs
-    advance, assess, start, snapshot = (future.result() for future in programs.prepare())
-    [slab] = layout.scatter(plan.identities(runs), len(runs))
-    snapshots, total = snapshot(start(slab.arrays), slab.arrays)[0], structure.evaluation_ticks[-1]
+    site = placement(plan).sites[structure]
+    assessor = Assessor(structure, site, layout := site.layout(len(runs)))
+    runs, total = runs[: layout.slab_size], structure.evaluation_ticks[-1]
+    advance, assess, start, snapshot = (future.result() for future in assessor.programs.prepare())
+    [slab] = layout.scatter(identities := plan.identities(runs), len(runs))
+    policies = layout.gather([snapshot(start(slab.arrays), slab.arrays)[0]], len(runs))
+    rows = policies, identities, np.zeros(len(runs), np.uint32)
+    [played] = assessor.programs.evaluation_layout.scatter(rows, len(runs))
 
     def train(ticks: int) -> Any:
         return advance(start(slab.arrays), *slab, *np.array([0, ticks, total], np.uint32))
 
     def evaluate(steps: int) -> Any:
-        return assess(snapshots, *slab, *np.array([0, 0, steps], np.uint32))
+        scalars = np.array([0, steps, 0, LAST_STEP], np.uint32)
+        return assess(assessor.blank_outcomes, *played, *scalars)
 
     entry, iteration = structure.entry, structure.iteration_steps // structure.trainer.tick
     evaluation = _extrapolate(evaluate, 1 if entry.play.by_episode else entry.evaluation.steps)
-    training = _extrapolate(train, total, least=iteration)
-    return (training + evaluation * len(structure.evaluation_ticks)) / len(runs)
+    evaluations = math.ceil(len(structure.evaluation_ticks) / assessor.snapshots)
+    return (_extrapolate(train, total, least=iteration) + evaluation * evaluations) / len(runs)
 
 
 def _extrapolate(work: Callable[[int], Any], amount: int, least: int = 1) -> float:

@@ -1,25 +1,34 @@
 """Train a set of runs: cut them into batches, and see each batch to its end."""
 
 import functools
+import importlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
 
-from rlcmp.errors import InputError, Interrupted, located
-from rlcmp.experiment import capacity, hosts, provenance
+from rlcmp.engine.layout import Layout
+from rlcmp.errors import InputError, Interrupted, located, notify
+from rlcmp.experiment import hosts, provenance
 from rlcmp.experiment.assessor import Assessor
+from rlcmp.experiment.crew import Crew
 from rlcmp.experiment.fingerprints import place_of
 from rlcmp.experiment.folder import Store
+from rlcmp.experiment.pacing import compiled
+from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.signals import stop_requests
-from rlcmp.experiment.training import BatchTraining, CheckpointTimer, Supervision
+from rlcmp.experiment.sites import Site
+from rlcmp.experiment.training import BatchTraining, Supervision
 from rlcmp.store.batch import Batch, read_batch
 from rlcmp.store.records import RunName
 
 _POLL_SECONDS = 0.2
+_MOST_MEMORY = 0.8
+"""Of an accelerator, for one program. The rest is for the state of the other slabs."""
+_NEEDED_LATER = ("orbax.checkpoint", "scipy.stats", "matplotlib.figure")
 
 
 @contextmanager
@@ -29,7 +38,7 @@ def sweeping(plan: Plan, store: Store, *, show_progress: bool) -> Iterator["Swee
     progress = Progress(done, done, visible=show_progress and hosts.is_leader())
     try:
         with stop_requests() as stop:
-            yield Sweep(plan, store, Supervision(progress, CheckpointTimer(), stop))
+            yield Sweep(plan, store, Supervision(progress, stop))
     finally:
         progress.close()
 
@@ -40,7 +49,8 @@ class Sweep:
     def __init__(self, plan: Plan, store: Store, supervision: Supervision) -> None:
         self._plan, self._store, self._supervision = plan, store, supervision
         self.progress = supervision.progress
-        self._assessors = functools.cache(Assessor)
+        self._placement, self._assessors = placement(plan), functools.cache(Assessor)
+        self._has_begun, self._failed = False, list[Batch]()
 
     def train(self, runs: list[RunName]) -> None:
         """Finish the stored batches, and new ones for the `runs` that those lack.
@@ -66,8 +76,7 @@ class Sweep:
             raise Interrupted
         self._store.share()
         unfinished = [batch for batch in self._store.batches if not batch.finished]
-        for batch in (batch for batch in unfinished if hosts.is_mine(batch.number)):
-            self._finish(batch)
+        self._train_side_by_side([x for x in unfinished if hosts.is_mine(x.number)])
         for batch in unfinished:
             self._wait_for(batch)
         return bool(unfinished)
@@ -75,30 +84,85 @@ class Sweep:
     def _add_batches(self, runs: list[RunName]) -> None:
         parts = []
         for structure, group in self._plan.group(runs).items():
-            share = math.ceil(len(group) / jax.process_count())
-            size = min(capacity.batch_size(structure.footprint), share)
-            for first in range(0, len(group), size):
-                part = group[first : first + size]
-                parts.append((part, capacity.layout_for(structure.footprint, len(part))))
+            site = self._placement.sites[structure]
+            size = min(site.batch_size, math.ceil(len(group) / jax.process_count()))
+            parts += [(group[first : first + size], site) for first in range(0, len(group), size)]
         self._store.add_batches(parts)
 
-    def _finish(self, batch: Batch) -> None:
-        first = batch.runs[0]
-        structure = self._plan.structure(first)
-        assessor = self._assessors(
-            structure, capacity.layout_for(structure.footprint, len(batch.runs))
-        )
-        batch.devices, batch.width = len(assessor.layout.devices), assessor.layout.width
-        if (libraries := provenance.libraries()) not in batch.libraries:
-            batch.libraries.append(libraries)
-        others = len({run.method for run in batch.runs}) - 1
-        methods = first.method + (f" and {others} more" if others else "")
-        self._supervision.progress.describe(f"{first.phase} {methods} on {first.task}")
+    def _train_side_by_side(self, batches: list[Batch]) -> None:
+        if batches and not self._has_begun:
+            self.progress.say(f"Training on {self._placement}.")
+            self._has_begun = True
         try:
-            with located(f"{place_of(first.task)}, while training {methods}"):
-                BatchTraining(batch, assessor, self._plan, self._supervision).finish()
+            with Crew(self._supervision, {"cpu": self._placement.cpu_batches}) as crew:
+                # What an accelerator gets is the longest work.
+                for batch in sorted(batches, key=lambda x: self._site(x).platform == "cpu"):
+                    if self._supervision.stop.is_set():
+                        raise Interrupted
+                    site = self._site(batch)
+                    assessor = self._prepared(batch, site.layout_of(batch))
+                    for name in _NEEDED_LATER:  # This thread would only wait for the compiler.
+                        importlib.import_module(name)
+                    crew.start(site.queue, functools.partial(self._finish, batch, assessor))
+        finally:
+            for batch in self._failed:
+                self._store.set_aside_short_trials(batch)
+
+    def _site(self, batch: Batch) -> Site:
+        return self._placement.sites[self._plan.structure(batch.runs[0])]
+
+    def _prepared(self, batch: Batch, layout: Layout) -> Assessor:
+        """With its programs traced, and on their way through the compiler."""
+        assessor = self._assessors(self._plan.structure(batch.runs[0]), self._site(batch), layout)
+        with self._blamed_on(batch):
+            assessor.programs.prepare()
+        return assessor
+
+    def _finish(self, batch: Batch, assessor: Assessor) -> None:
+        first = batch.runs[0]
+        self.progress.describe(f"{first.phase} {_methods_of(batch)} on {first.task}")
+        while not batch.finished:
+            layout = assessor.layout
+            batch.platform, batch.devices = layout.platform, len(layout.devices)
+            batch.width = layout.width
+            if (used := provenance.libraries(layout.devices[0].device_kind)) not in batch.libraries:
+                batch.libraries.append(used)
+            with self._blamed_on(batch):
+                width = self._train_or_narrow(batch, assessor)
+            if width is not None:
+                vars(batch).update(vars(read_batch(batch.folder) or batch))
+                assessor = self._prepared(batch, layout.narrowed(width))
+
+    def _train_or_narrow(self, batch: Batch, assessor: Assessor) -> int | None:
+        """Finish the batch or, if an accelerator lacks the memory, give a width to try instead."""
+        width, site = assessor.layout.width, assessor.site
+        try:
+            for program in assessor.programs.prepare():
+                compiled(program, self._supervision.stop)
+            if site.memory and width > 1:
+                excess = assessor.programs.peak_bytes() / (_MOST_MEMORY * site.memory)
+                if excess > 1:
+                    return math.ceil(width / 2 ** math.ceil(math.log2(excess)))
+            BatchTraining(batch, assessor, self._plan, self._supervision).finish()
+        except jax.errors.JaxRuntimeError as error:
+            if not site.memory or "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            if width == 1:
+                raise InputError(
+                    "the accelerator ran out of memory for a single run. End what else uses it, "
+                    "or add --set device=cpu."
+                ) from None
+            notify(f"the accelerator ran out of memory for {width:,} runs at once, and takes half.")
+            return math.ceil(width / 2)
+        return None
+
+    @contextmanager
+    def _blamed_on(self, batch: Batch) -> Iterator[None]:
+        try:
+            with located(f"{place_of(batch.runs[0].task)}, while training {_methods_of(batch)}"):
+                yield
         except InputError:
-            self._store.set_aside_short_trials(batch)
+            self._failed.append(batch)
             raise
 
     def _wait_for(self, batch: Batch) -> None:
@@ -109,6 +173,11 @@ class Sweep:
             before = _steps_done(self._plan, batch)
             vars(batch).update(vars(read_batch(batch.folder) or batch))
             self._supervision.progress.advance(_steps_done(self._plan, batch) - before)
+
+
+def _methods_of(batch: Batch) -> str:
+    others = len({run.method for run in batch.runs}) - 1
+    return batch.runs[0].method + (f" and {others} more" if others else "")
 
 
 def _slot(run: RunName) -> RunName:

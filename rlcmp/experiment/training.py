@@ -1,28 +1,26 @@
 """Train one batch to its end, evaluating and checkpointing on the way."""
 
-import importlib
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from rlcmp.engine.faults import Fault, raise_worst
-from rlcmp.engine.packing import named, unnamed
-from rlcmp.engine.trainer import Run
+from rlcmp.engine.packing import Packed, named, unnamed
+from rlcmp.engine.trainer import Health, Run
 from rlcmp.errors import InputError, Interrupted
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.metric_rows import mean_metrics
+from rlcmp.experiment.pacing import Pace
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.numerics.tracing import size_in_bytes
 from rlcmp.store.batch import Batch, Scores
 from rlcmp.store.checkpoints import Arrays
 
-# Training returns to Python this often, to show progress and to notice signals and the timer.
-_SEGMENT_SECONDS = 0.5
-_NEEDED_LATER = ("orbax.checkpoint", "scipy.stats", "matplotlib.figure")
 _MAX_UNSAVED_BYTES = 2**28
 
 
@@ -32,13 +30,10 @@ class CheckpointTimer:
     shortest, longest = 2.0, 600.0
 
     def __init__(self) -> None:
-        self._gap = self.shortest
-        self.restart()
+        self.restart(0)
 
-    def restart(self, seconds_to_save: float | None = None) -> None:
-        if seconds_to_save is not None:
-            self._gap = min(max(40 * seconds_to_save, self.shortest), self.longest)
-        self._due = time.monotonic() + self._gap
+    def restart(self, seconds_to_save: float) -> None:
+        self._due = time.monotonic() + min(max(40 * seconds_to_save, self.shortest), self.longest)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
@@ -49,99 +44,126 @@ class Supervision:
     """What all batches of one process share."""
 
     progress: Progress
-    timer: CheckpointTimer
     stop: threading.Event
+    """Asks each to end at a checkpoint."""
+    abandon: threading.Event = field(default_factory=threading.Event)
+    """With `stop`, asks each to end without one."""
+
+
+class Snapshot(NamedTuple):
+    """Arrays [runs, ...] of one moment in training, which wait to be evaluated."""
+
+    policies: Packed
+    health: Any
+    spent_ticks: Any
 
 
 class BatchTraining:
     """The runs of `batch` on the devices."""
 
     def __init__(
-        self,
-        batch: Batch,
-        assessor: Assessor,
-        plan: Plan,
-        supervision: Supervision,
+        self, batch: Batch, assessor: Assessor, plan: Plan, supervision: Supervision
     ) -> None:
         self._batch, self._assessor, self._supervision = batch, assessor, supervision
         first, settings = batch.runs[0], plan.config.settings
         self._keep = "all" if batch.phase == "final" else settings.keep_tuning
         self._keeps_metrics = settings.keep_metrics in ("all", batch.phase)
-        self._structure, self._programs = assessor.structure, assessor.programs
+        self._trainer, self._programs = assessor.structure.trainer, assessor.programs
         self._layout, self._count = assessor.layout, len(batch.runs)
-        self._identities = list(self._layout.scatter(plan.identities(batch.runs), self._count))
+        self._identities = plan.identities(batch.runs)
+        self._slabs = list(self._layout.scatter(self._identities, self._count))
         self._evaluations, self._is_short = plan.evaluation_ticks(first), plan.is_short(first)
         self._tick, self._total, self._steps = batch.tick, self._evaluations[-1], plan.steps(first)
+        self._waiting: dict[int, Snapshot] = {}
         self._unsaved: dict[int, Arrays] = {}
         self._runs: list[Run] = []
+        self._pace, self._timer = Pace(), CheckpointTimer()
 
     def finish(self) -> None:
         """Train to the end, or until a signal, after which the same call goes on."""
-        self._programs.prepare()
-        for name in _NEEDED_LATER:  # This thread would only wait for the compiler.
-            importlib.import_module(name)
-        self._runs = self._first_runs()
-        self._supervision.timer.restart()
-        stride = 1
-        for evaluation in self._evaluations:
-            while self._tick < evaluation:
-                stride = self._train(min(stride, evaluation - self._tick), stride)
-                if self._tick == evaluation:
-                    self._evaluate()
-                self._checkpoint_if_needed()
+        self._begin()
+        try:
+            for evaluation in (tick for tick in self._evaluations if tick > self._tick):
+                while self._tick < evaluation:
+                    self._checkpoint_if_needed()
+                    self._train(min(self._pace.stride, evaluation - self._tick))
+                self._take_snapshot()
+            self._evaluate()
+        except Interrupted:
+            if not self._supervision.abandon.is_set():
+                self._checkpoint()
+            raise
+        if self._keeps_metrics:
+            log = self._layout.gather([run.log for run in self._runs], self._count)
+            self._batch.write_metrics(mean_metrics(self._trainer, log))
+        self._batch.commit(self._tick, None, self._unsaved)
 
-    def _first_runs(self) -> list[Run]:
+    def _begin(self) -> None:
+        self._timer.restart(0)
         if self._batch.state is None:
-            return [self._programs.start.result()(slab.arrays) for slab in self._identities]
-        shapes = self._structure.trainer.run_shapes
-        stored = unnamed(self._batch.read_state(named(shapes)), shapes)
-        return [slab.arrays for slab in self._layout.scatter(stored, self._count)]
+            self._runs = [self._programs.start.result()(slab.arrays) for slab in self._slabs]
+            return
+        trainer, run = self._trainer, self._trainer.run_shapes
+        health = Health._make(jax.ShapeDtypeStruct((), x) for x in (bool, np.int32))
+        due = [x for x in self._evaluations[len(self._batch.scores) :] if x <= self._tick]
+        shapes = run, dict.fromkeys(due, Snapshot(trainer.policy_shapes, health, run.ticks))
+        runs, self._waiting = unnamed(self._batch.read_state(named(shapes)), shapes)
+        self._runs = [slab.arrays for slab in self._layout.scatter(runs, self._count)]
 
-    def _train(self, ticks: int, stride: int) -> int:
-        """Train for `ticks`, and give the stride that should take about `_SEGMENT_SECONDS`."""
+    def _train(self, ticks: int) -> None:
         advance = self._programs.advance.result()
         span = np.array([self._tick, self._tick + ticks, self._total], np.uint32)
-        started = time.monotonic()
-        pairs = zip(self._runs, self._identities, strict=True)
-        self._runs = jax.block_until_ready([advance(run, *slab, *span) for run, slab in pairs])
-        seconds = time.monotonic() - started
+        pairs = zip(self._runs, self._slabs, strict=True)
+        self._runs = self._pace.timed(ticks, lambda: [advance(x, *y, *span) for x, y in pairs])
         self._tick += ticks
         self._supervision.progress.advance(self._count * self._steps * ticks / self._total)
-        return max(min(int(ticks * _SEGMENT_SECONDS / max(seconds, 1e-6)), 100 * stride), 1)
+
+    def _take_snapshot(self) -> None:
+        take, pairs = self._programs.snapshot.result(), zip(self._runs, self._slabs, strict=True)
+        slabs = [Snapshot._make((*take(run, slab.arrays), run.ticks)) for run, slab in pairs]
+        self._waiting[self._tick] = snapshot = self._layout.gather(slabs, self._count)
+        # Only the evaluations can tell whether a fault is an error, and that should not wait.
+        is_faulty = (snapshot.health.fault != 0) & ~_has_diverged(snapshot.health)
+        if len(self._waiting) >= self._assessor.snapshots or is_faulty.any():
+            self._evaluate()
 
     def _evaluate(self) -> None:
-        snapshot = self._programs.snapshot.result()
-        pairs = zip(self._runs, self._identities, strict=True)
-        snapshots, healths = zip(*(snapshot(run, slab.arrays) for run, slab in pairs), strict=True)
-        diverged, faults = self._layout.gather(list(healths), self._count)
-        if self._batch.scores:
-            diverged |= self._batch.scores[-1].diverged
-        diverged |= faults == Fault.NAN_ACTION
-        raise_worst(self._structure.trainer.spec, faults, diverged)
-        scored = self._assessor.assess(snapshots, self._identities, self._tick, diverged)
-        ticks = self._layout.gather([run.ticks for run in self._runs], self._count)
-        if self._tick == self._total and not ticks.all() and not self._is_short:
-            raise InputError(
-                "a run's first update or generation took more than all its steps. Raise steps, or "
-                "lower population or fitness_episodes, and choose another --out."
-            )
-        steps = [self._structure.trainer.steps_after(spent) for spent in ticks.tolist()]
-        self._batch.scores.append(Scores(self._tick, steps, *scored))
-        if self._keep == "all" or (self._keep == "last" and self._tick == self._total):
-            self._unsaved[self._tick] = self._layout.gather(list(snapshots), self._count)
+        if not self._waiting:
+            return
+        policies = {tick: x.policies for tick, x in self._waiting.items()}
+        tallies = self._assessor.play(policies, self._identities, self._supervision.stop)
+        for (tick, snapshot), tally in zip(self._waiting.items(), tallies, strict=True):
+            diverged = _has_diverged(snapshot.health)
+            if self._batch.scores:
+                diverged |= self._batch.scores[-1].diverged
+            raise_worst(self._trainer.spec, snapshot.health.fault, diverged)
+            scored = self._assessor.score(tally, diverged)
+            if tick == self._total and not snapshot.spent_ticks.all() and not self._is_short:
+                raise InputError(
+                    "a run's first update or generation took more than all its steps. Raise steps, "
+                    "or lower population or fitness_episodes, and choose another --out."
+                )
+            steps = [self._trainer.steps_after(spent) for spent in snapshot.spent_ticks.tolist()]
+            self._batch.scores.append(Scores(tick, steps, *scored))
+            if self._keep == "all" or (self._keep == "last" and tick == self._total):
+                self._unsaved[tick] = snapshot.policies
+        self._waiting = {}
 
     def _checkpoint_if_needed(self) -> None:
-        timer, stopping = self._supervision.timer, self._supervision.stop.is_set()
-        if self._tick == self._total:
-            if self._keeps_metrics:
-                log = self._layout.gather([run.log for run in self._runs], self._count)
-                self._batch.write_metrics(mean_metrics(self._structure.trainer, log))
-            self._batch.commit(self._tick, None, self._unsaved)
-        elif stopping or timer.is_due() or size_in_bytes(self._unsaved) > _MAX_UNSAVED_BYTES:
-            started = time.monotonic()
-            state = named(self._layout.gather(self._runs, self._count))
-            self._batch.commit(self._tick, state, self._unsaved)
-            self._unsaved = {}
-            timer.restart(time.monotonic() - started)
-        if stopping:
+        if self._supervision.stop.is_set():
             raise Interrupted
+        if self._timer.is_due() or size_in_bytes(self._unsaved) > _MAX_UNSAVED_BYTES:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        if self._tick == self._batch.tick:
+            return
+        started = time.monotonic()
+        state = named((self._layout.gather(self._runs, self._count), self._waiting))
+        self._batch.commit(self._tick, state, self._unsaved)
+        self._unsaved = {}
+        self._timer.restart(time.monotonic() - started)
+
+
+def _has_diverged(health: Health) -> np.ndarray:
+    return np.asarray(health.diverged | (health.fault == Fault.NAN_ACTION))

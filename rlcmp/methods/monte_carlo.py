@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from rlcmp.accelerator.loops import scan
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
@@ -66,7 +67,7 @@ def partial_returns(rewards: Array, discounts: Array, ended: Array) -> PartialRe
         return (PartialReturns(so_far, discount * later.discount, later.unfinished & ~ended),) * 2
 
     last = jnp.zeros_like(rewards[0]), jnp.ones_like(rewards[0]), jnp.ones_like(ended[0])
-    return lax.scan(back, PartialReturns(*last), (rewards, discounts, ended), reverse=True)[1]
+    return scan(back, PartialReturns(*last), (rewards, discounts, ended), reverse=True)[1]
 
 
 @dataclass(frozen=True, kw_only=True)

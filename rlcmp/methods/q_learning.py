@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import jax
-import optax
 from jax import Array
 
+from rlcmp.accelerator.loops import cond
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
@@ -252,8 +252,8 @@ class QLearning(Learner):
         if not self.target_period:
             return None
         period = min(max(self.target_period // (self.workers * self.rollout), 1), 2**31 - 1)
-        updates_done = self.clock.iteration + 1
-        return optax.periodic_update(state.params, state.target_params, updates_done, period)
+        is_due = (self.clock.iteration + 1) % period == 0
+        return cond(is_due, lambda: state.params, lambda: state.target_params)
 
     @property
     def _in_turn(self) -> bool:

@@ -11,10 +11,15 @@ def equations(jaxpr: Any) -> Iterator[Any]:
     """All equations of `jaxpr`, at any depth."""
     for equation in jaxpr.eqns:
         yield equation
-        for value in equation.params.values():
-            for inner in value if type(value) is tuple else [value]:
-                if hasattr(inner, "eqns"):  # The classes change between versions of JAX.
-                    yield from equations(inner)
+        for inner in inner_jaxprs(equation):
+            yield from equations(inner)
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    for value in equation.params.values():
+        for inner in value if type(value) is tuple else [value]:
+            if hasattr(inner, "eqns"):  # The classes change between versions of JAX.
+                yield inner
 
 
 def size_in_bytes(shapes: Any) -> int:

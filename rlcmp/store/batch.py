@@ -51,6 +51,7 @@ class Batch:
     runs: list[RunName]
     devices: int
     width: int
+    platform: str = "cpu"
     scores: list[Scores] = field(default_factory=list)
     policies: list[Saved] = field(default_factory=list)
     state: Saved | None = None

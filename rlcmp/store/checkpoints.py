@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from rlcmp.system.files import storing
 
 Arrays = dict[str, np.ndarray]
 
+_one_at_a_time = threading.Lock()
+"""Batches train in several threads, and orbax keeps counters for the whole process."""
+
 
 def save(path: Path, arrays: Arrays) -> None:
     """Write a checkpoint at `path`, where there must be nothing yet."""
-    with storing(path):
+    with _one_at_a_time, storing(path):
         # Orbax takes neither an empty tree nor an empty array.
         tree = {"rlcmp": np.zeros(1)} | {name: x for name, x in arrays.items() if x.size}
         try:
@@ -31,7 +35,8 @@ def save(path: Path, arrays: Arrays) -> None:
 
 def restore(path: Path, shapes: dict[str, Any], leading: tuple[int, ...]) -> Arrays:
     """The arrays at `path`, which must have the `shapes` after their `leading` axes."""
-    stored, arrays = _checkpointer().restore(path.absolute()), {}
+    with _one_at_a_time:
+        stored, arrays = _checkpointer().restore(path.absolute()), {}
     for name, expected in shapes.items():
         shape = (*leading, *expected.shape)
         array = stored.get(name) if expected.size else np.zeros(shape, expected.dtype)

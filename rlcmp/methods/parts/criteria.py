@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from rlcmp.accelerator.loops import scan
 from rlcmp.cpu.lanes import vmap
 from rlcmp.engine.method import Metrics
 from rlcmp.engine.rollout import Transition
@@ -117,7 +118,7 @@ class Criterion:
             is_differential = task.horizon is None and self.criterion != "discounted"
             kept = jnp.minimum(discount, _DIFFERENTIAL_MEMORY) if is_differential else discount
             steps = transitions.reward, jnp.where(transitions.ended, 0, kept)
-            carried, returns = lax.scan(_add_to_return, state.returns, steps)
+            carried, returns = scan(_add_to_return, state.returns, steps)
             state = state._replace(returns=carried, return_scale=state.return_scale.plus(returns))
         gain_time = self._gain_time(task, state)
         if state.reference is not None:
@@ -150,7 +151,7 @@ class Criterion:
             return moved + self.beta * (td_error - moved * elapsed), None
 
         means = td_errors.mean(0), terms.elapsed.mean(0)
-        moved = lax.scan(turn, jnp.float32(0), means)[0] if in_turn else self.beta * means[0].mean()
+        moved = scan(turn, jnp.float32(0), means)[0] if in_turn else self.beta * means[0].mean()
         if state.return_scale is not None:  # Before the first reward, errors have no unit.
             moved = jnp.where(state.return_scale.is_known, moved, 0)
         return state._replace(
@@ -219,4 +220,4 @@ def lambda_returns(terms: Terms, bootstrap_values: Array, ended: Array, lambda_:
         return (reward + discount * (bootstrap_value + lookahead),) * 2
 
     steps = terms.reward, terms.discount, bootstrap_values, ended
-    return lax.scan(back, bootstrap_values[-1], steps, reverse=True)[1]
+    return scan(back, bootstrap_values[-1], steps, reverse=True)[1]

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from rlcmp.accelerator.loops import scan
 from rlcmp.cpu.lanes import lanewise
 from rlcmp.engine.rollout import Transition
 from rlcmp.methods.parts.tabular import compounded
@@ -93,5 +94,5 @@ class Traces(NamedTuple):
         )
         inputs = taken, td_errors, decays, kept
         start = self.eligibility, zeros, zeros
-        traces, errors, hits = lax.scan(one_step, start, inputs, unroll=steps == 1)[0]
+        traces, errors, hits = scan(one_step, start, inputs)[0]
         return Traces(traces), Credit(errors, hits, steps)

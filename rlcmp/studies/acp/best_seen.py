@@ -45,7 +45,7 @@ def reporting_best(learner: Any) -> type:
             current, record = learned.params, (state.best, state.best_reward)
 
             def challenge() -> Any:
-                reward = evaluate(self.task, self.policy(current), key, 0, Play()).reward
+                reward = evaluate(self.task, self.policy(current), key, 0, Play()).tally.reward
                 better = reward > state.best_reward
                 return jax.tree.map(lambda *x: jnp.where(better, *x), (current, reward), record)
 

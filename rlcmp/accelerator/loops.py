@@ -1,0 +1,57 @@
+"""Loops that an accelerator runs in few launches. On a CPU each is the plain one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rlcmp.accelerator.target import is_accelerator
+
+_UNROLLED = 10
+
+
+def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
+    """`lax.scan`, whose steps an accelerator may fuse with each other."""
+    length = len(jax.tree.leaves(inputs)[0])
+    unroll = min(length, _UNROLLED) if is_accelerator() else length == 1
+    return lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
+
+
+def cond(flag: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`lax.cond` for cheap branches. An accelerator computes both sooner than it can choose."""
+    if not is_accelerator():
+        return lax.cond(flag, if_true, if_false)
+    return jax.tree.map(partial(jnp.where, flag), if_true(), if_false())
+
+
+def while_any(
+    going: Callable[[Any], Array], step: Callable[[Any], Any], carry: Any, passes: int = 1
+) -> Any:
+    """Repeat `step` while any of `going(carry)` holds. It must do no harm to finished lanes.
+
+    An accelerator asks that of all runs together, and only once in so many `passes`.
+    """
+    if not is_accelerator():
+        return lax.while_loop(lambda x: going(x).any(), step, carry)
+
+    def steps(carry: Any) -> Any:
+        return lax.fori_loop(0, passes, lambda _, x: step(x), carry, unroll=True)
+
+    return lax.while_loop(lambda x: _anywhere(going(x)), steps, carry)
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(flag: Array) -> Array:
+    """Whether `flag` holds in any lane of any `vmap` around it.
+
+    A loop on this condition keeps one counter for all lanes, and masks nothing.
+    """
+    return flag.any()
+
+
+@_anywhere.def_vmap
+def _(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
+    return _anywhere(flag), False
