@@ -38,8 +38,8 @@ WORKLOAD_RUNS = 1024
 
 
 class Counts(NamedTuple):
-    update: int
-    evaluation_step: int
+    update: float
+    evaluation_step: float
     host_waits: int
     megabytes: int
     compile_seconds: float
@@ -69,16 +69,18 @@ def compile_and_count(assessor: Assessor, dump: Path) -> Counts:
         seconds.append(time.perf_counter() - started)
         *_, found[name] = h100.programs(dump, name)
     # Updates are the passes of the loop inside that over stretches, as steps are inside blocks.
-    update = found["advance"].whole.busiest().busiest().launches()
-    playing, structure = found["assess"].whole, assessor.structure
-    if structure.trainer.outcome_shapes(structure.entry.play).sitting:
+    playing, trainer = found["assess"].whole, assessor.structure.trainer
+    update = found["advance"].whole.busiest().busiest().launches() / trainer.updates_together("gpu")
+    if trainer.outcome_shapes(assessor.structure.entry.play).sitting:
         playing = playing.busiest()
+    # A short episode is unrolled, and then there is no loop.
+    step = playing.busiest().launches() or playing.own / trainer.task.horizon
     waits = sum(x.host_waits for x in found.values())
     megabytes = math.ceil(assessor.programs.peak_bytes() / 1e6)
-    return Counts(update, playing.busiest().launches(), waits, megabytes, max(seconds))
+    return Counts(update, step, waits, megabytes, max(seconds))
 
 
-def count_plan(plan: Plan, dump: Path) -> tuple[list[list[Any]], int]:
+def count_plan(plan: Plan, dump: Path) -> tuple[list[list[Any]], float]:
     """A row for each batch, and the longest chain."""
     rows, chain, compiled = [], 0, {}
     for runs in stages(plan):
@@ -131,7 +133,7 @@ def main() -> None:
     headers = ["task", "method", "phase", "runs", "width", "stream", "updates", "evaluation steps"]
     headers += ["launches: update", "step", "host waits", "MB", "compile, s"]
     print(tabulate(rows, headers, "github", floatfmt=".1f", intfmt=","))
-    print(f"\nlongest chain: {chain:,} launches")
+    print(f"\nlongest chain: {chain:,.0f} launches")
 
 
 if __name__ == "__main__":

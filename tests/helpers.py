@@ -1,6 +1,8 @@
 """Small tasks and configs that several test files use."""
 
 import json
+import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,12 +20,15 @@ from rlcmp.engine.packing import unpack
 from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.experiment.trials import trial_options
 from rlcmp.numerics import noise
+from rlcmp.options.declaration import options_of
 from rlcmp.options.resolution import check_options, construct, resolve_options
 from rlcmp.options.toml_text import toml_value
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = json.loads((ROOT / "tests" / "data" / "simulators.json").read_text())
 
+SMALL = {"hidden": [2], "channels": [1], "workers": 2, "rollout": 2, "population": 4}
+SMALL |= {"epochs": 1, "minibatches": 1, "fitness_steps": 3, "target_period": 8}
 SEED_STEPS = 8 * 2_960 + 3 * 24_000
 """Of one method of `small_config`: its short runs, two full trials and the final run."""
 
@@ -54,6 +59,11 @@ def make_method(name, **options):
     cls = catalog.find("method", name).target
     resolved = resolve_options(cls, check_options(cls, options, ""))
     return construct(cls, trial_options(cls, resolved, ("test",), 0, 1, Budget(Cycle(), 10**6)))
+
+
+def small_method(name, **options):
+    known = options_of(catalog.find("method", name).target)
+    return make_method(name, **{key: x for key, x in (SMALL | options).items() if key in known})
 
 
 def train(task, method, steps, seed=0):
@@ -111,6 +121,12 @@ def evidence_of(scores, diverged=(), **fields):
     ]
     columns = ["task", "method", "phase", "seed", "trial", "step", "score", "diverged"]
     return Evidence(pd.DataFrame(rows, columns=columns), "test", **fields)
+
+
+def signal_in_training(training, number=signal.SIGTERM):
+    """From the thread of that `BatchTraining`. The main thread is the one that hears it."""
+    os.kill(os.getpid(), number)
+    assert training._supervision.stop.wait(60)
 
 
 def folder_contents(folder):

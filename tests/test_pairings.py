@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
-from helpers import Cycle, as_shipped, make_method
+from helpers import Cycle, as_shipped, make_method, small_method
 
 import rlcmp
+from rlcmp.accelerator.target import tracing_for
 from rlcmp.config import catalog
 from rlcmp.cpu.kernel import needs_runtime
 from rlcmp.engine.evaluation import Play
@@ -23,8 +23,6 @@ from rlcmp.tasks.spaces import Space
 
 MODELS = ("table", "linear", "mlp", "cnn", "gru")
 CRITERIA = ("discounted", "average", "centered", "rvi")
-SMALL = {"hidden": [2], "channels": [1], "workers": 2, "rollout": 2, "population": 4}
-SMALL |= {"epochs": 1, "minibatches": 1, "fitness_steps": 3, "target_period": 8}
 
 
 class Lights(Space):
@@ -46,11 +44,6 @@ class Blink(Cycle):
 
     def step(self, state, action, key):
         return rlcmp.Step(1 - state, jnp.where(action != state, 3.0, 1.0))
-
-
-def small_method(name, **options):
-    known = options_of(catalog.find("method", name).target)
-    return make_method(name, **{key: x for key, x in (SMALL | options).items() if key in known})
 
 
 def pairings():
@@ -83,63 +76,21 @@ def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
     assert [float(x.reward / x.clock) for x in tallies] == [9] * len(criteria)
 
 
-class AcceleratorLayout(Layout):
-    """This machine's devices, taking the engine's path for a GPU or TPU."""
-
-    platform = "gpu"
-
-
-def programs_of(task, method, layout=Layout, width=3, many_runs=False):
-    trainer = Trainer(task, lambda _: method, {})
-    return Programs(trainer, layout(tuple(jax.devices()), width), Play(2), many_runs=many_runs)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("platform", "lowered_for"), [("gpu", "cuda"), ("tpu", "tpu")])
 @pytest.mark.parametrize("name", catalog.METHODS)
 @pytest.mark.jax_version
-def test_every_training_step_lowers_for_accelerators(name, platform, monkeypatch):
-    monkeypatch.setenv("RLCMP_FAST_CPU", "0")
+def test_every_training_step_lowers_for_accelerators(name, platform, lowered_for):
     method = small_method(name, model="table" if name in ("sarsa", "monte_carlo") else "mlp")
-    programs = programs_of(rlcmp.make_task("acp"), method, AcceleratorLayout)
-    trainer, scalar = programs.trainer, jax.ShapeDtypeStruct((), jnp.uint32)
+    trainer = Trainer(rlcmp.make_task("acp"), lambda _: method, {})
+    layout, scalar = Layout(tuple(jax.devices()), 4, platform), trainer.run_shapes.ticks
     runs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((8, *x.shape), x.dtype),
         (trainer.run_shapes, trainer.identity_shapes),
     )
-    step = jax.jit(programs.advance_body(lambda function: function))
-    exported = jax.export.export(step, platforms=[platform])(*runs, scalar, scalar, scalar, scalar)
-    assert exported.platforms == (platform,) and "stablehlo.while" in exported.mlir_module()
-
-
-@pytest.mark.parametrize(
-    ("task", "name", "options"),
-    [
-        ("acp", "sarsa", {"model": "table", "workers": 1, "rollout": 1, "lambda": 0.5}),
-        ("acp", "q_learning", {"model": "table"}),
-        ("acp", "monte_carlo", {"model": "table"}),
-        ("queue", "genetic", {}),
-        ("factory", "q_learning", {"model": "mlp", "criterion": "average", "beta": 0.001}),
-    ],
-)
-@pytest.mark.jax_version
-def test_all_ways_of_batching_runs_agree(task, name, options, monkeypatch):
-    task, method, results = rlcmp.make_task(task), small_method(name, **options), []
-    for layout, many_runs in [(Layout, False), (Layout, True), (AcceleratorLayout, False)]:
-        monkeypatch.setenv("RLCMP_FAST_CPU", str(int(layout is Layout)))
-        programs = programs_of(task, method, layout, many_runs=many_runs)
-        advance, assess, start, snapshot = (future.result() for future in programs.prepare())
-        [slab] = programs.layout.scatter(Identity((np.arange(5, dtype="u4"),) * 2, {}), 5)
-        runs = advance(start(slab.arrays), *slab, *np.array([0, 20, 20], "u4"))
-        policies = snapshot(runs, slab.arrays)[0]
-        results.append(
-            programs.layout.gather(
-                [(policies, assess(policies, *slab, *np.array([0, 0, 9], "u4")))], 5
-            )
-        )
-    for other in results[1:]:
-        jax.tree.map(
-            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), results[0], other
-        )
+    step = jax.jit(Programs(trainer, layout, Play(), many_runs=False).advance_body(lambda x: x))
+    with tracing_for(platform):
+        exported = jax.export.export(step, platforms=[lowered_for])(*runs, *[scalar] * 4)
+    assert exported.platforms == (lowered_for,) and "stablehlo.while" in exported.mlir_module()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import errno
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -9,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import folder_contents, small_config, write_config
+from helpers import folder_contents, signal_in_training, small_config, write_config
 
 import rlcmp
 from rlcmp.errors import Interrupted, StorageError
@@ -60,7 +59,7 @@ def test_a_signal_stops_at_a_checkpoint_from_which_the_result_is_the_same(
     def evaluate_and_signal(self):
         evaluate(self)
         if self._tick == 200 and self._batch.number in (2, 5):
-            os.kill(os.getpid(), number)
+            signal_in_training(self, number)
 
     monkeypatch.setattr(training.BatchTraining, "_evaluate", evaluate_and_signal)
     for _ in range(2):
@@ -163,7 +162,7 @@ def test_an_extension_that_never_finished_can_be_taken_back(finished, copy, monk
     config["methods"]["more"] = config["methods"]["average"]
 
     def signal_in_a_full_run(self):
-        evaluate(self) if self._is_short else os.kill(os.getpid(), signal.SIGTERM)
+        evaluate(self) if self._is_short else signal_in_training(self)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(training.BatchTraining, "_evaluate", signal_in_a_full_run)
@@ -175,13 +174,13 @@ def test_an_extension_that_never_finished_can_be_taken_back(finished, copy, monk
 
 
 def test_small_batches_change_nothing(finished, monkeypatch):
-    monkeypatch.setattr(capacity, "batch_size", lambda _: 4)
+    monkeypatch.setattr(capacity, "cpu_batch_size", lambda *_: 4)
     assert len(run(small_config()).manifest.batches) == 2 * (6 + 2 + 1)
     assert same_runs("out", finished.folder)
 
 
 def test_a_run_that_cannot_fit_alone_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(capacity, "device_bytes", lambda _: 10**8)
+    monkeypatch.setattr(capacity, "host_bytes", lambda: 10**8)
     with pytest.raises(rlcmp.InputError, match=r"needs about 0\.\d GB, and the device has 0\.1 GB"):
         rlcmp.run({"tasks": {"queue": {}}, "methods": {"sarsa": {"model": "table"}}})
 

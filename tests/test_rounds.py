@@ -1,13 +1,11 @@
 """`seeds = "auto"`, and the error rate of verdicts."""
 
-import os
-import signal
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, folder_contents, small_config, write_config
+from helpers import ROOT, folder_contents, signal_in_training, small_config, write_config
 
 import rlcmp
 from rlcmp.config.settings import Verdict
@@ -75,7 +73,7 @@ def test_an_interrupted_run_leaves_a_report_of_its_rounds_and_resumes_exactly(mo
     def evaluate_and_signal(self):
         evaluate(self)
         if self._batch.phase == "final" and self._batch.runs[0].seed == 10:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal_in_training(self)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(training.BatchTraining, "_evaluate", evaluate_and_signal)

@@ -9,15 +9,29 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.accelerator.target import is_accelerator
+from rlcmp.numerics.tracing import equations
 
-_UNROLLED = 10
+_MOST_UNROLLED = 10
+_MOST_EQUATIONS = 6000
+"""Of an unrolled body. Past that, the time to compile grows faster than launches fall."""
+
+
+def copies_of(jaxpr: Any, most: int) -> int:
+    """How many passes of a loop with that body are worth unrolling."""
+    return max(min(_MOST_EQUATIONS // max(sum(1 for _ in equations(jaxpr)), 1), most), 1)
 
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:
     """`lax.scan`, whose steps an accelerator may fuse with each other."""
     length = len(jax.tree.leaves(inputs)[0])
-    unroll = min(length, _UNROLLED) if is_accelerator() else length == 1
-    return lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
+    if length == 1 or not is_accelerator():
+        return lax.scan(step, carry, inputs, reverse=reverse, unroll=length == 1)
+    jitted = jax.jit(step)  # So that it is traced only once.
+    most = copies_of(
+        jitted.trace(carry, jax.tree.map(lambda x: x[0], inputs)).jaxpr, _MOST_UNROLLED
+    )
+    unroll = max(count for count in range(1, most + 1) if length % count == 0)
+    return lax.scan(jitted, carry, inputs, reverse=reverse, unroll=unroll)
 
 
 def cond(flag: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -40,11 +54,11 @@ def while_any(
     def steps(carry: Any) -> Any:
         return lax.fori_loop(0, passes, lambda _, x: step(x), carry, unroll=True)
 
-    return lax.while_loop(lambda x: _anywhere(going(x)), steps, carry)
+    return lax.while_loop(lambda x: anywhere(going(x)), steps, carry)
 
 
 @jax.custom_batching.custom_vmap
-def _anywhere(flag: Array) -> Array:
+def anywhere(flag: Array) -> Array:
     """Whether `flag` holds in any lane of any `vmap` around it.
 
     A loop on this condition keeps one counter for all lanes, and masks nothing.
@@ -52,6 +66,6 @@ def _anywhere(flag: Array) -> Array:
     return flag.any()
 
 
-@_anywhere.def_vmap
+@anywhere.def_vmap
 def _(size: int, mapped: list[bool], flag: Array) -> tuple[Array, bool]:
-    return _anywhere(flag), False
+    return anywhere(flag), False

@@ -11,8 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.accelerator.target import is_accelerator
 from rlcmp.cpu import switch
 from rlcmp.cpu.fusion import materialise
+
+_SMALL_TABLE = 512
+"""An accelerator rewrites so many cells within another kernel, where a scatter needs its own."""
 
 
 def _cell_updater(*, add: bool) -> Callable[[Array, Array, Array, Array], Array]:
@@ -22,21 +26,29 @@ def _cell_updater(*, add: bool) -> Callable[[Array, Array, Array, Array], Array]
 
     @jax.custom_batching.custom_vmap
     def loop(table: Array, rows: Array, columns: Array, values: Array) -> Array:
-        def update(index: Array, table: Array) -> Array:
+        def change(index: Array, table: Array) -> Array:
             value, where = values[index].reshape(1, 1), (rows[index], columns[index])
             if add:
                 value += lax.dynamic_slice(table, where, (1, 1), allow_negative_indices=False)
             return lax.dynamic_update_slice(table, value, where, allow_negative_indices=False)
 
-        return lax.fori_loop(0, len(values), update, table, unroll=len(values) == 1)
+        return lax.fori_loop(0, len(values), change, table, unroll=len(values) == 1)
 
     @loop.def_vmap
     def _(size: int, mapped: list[bool], *arrays: Array) -> tuple[Any, bool]:
         return jax.vmap(scatter, [0 if flag else None for flag in mapped])(*arrays), True
 
-    return lambda *arrays: (
-        loop(arrays[0], *materialise(arrays[1:])) if switch.is_on() else scatter(*arrays)
-    )
+    def update(table: Array, rows: Array, columns: Array, values: Array) -> Array:
+        if switch.is_on():
+            return loop(table, *materialise((rows, columns, values)))
+        if is_accelerator() and len(values) == 1 and table.size <= _SMALL_TABLE:
+            hit = (jnp.arange(len(table))[:, None] == rows) & (
+                jnp.arange(table.shape[1]) == columns
+            )
+            return jnp.where(hit, values + table if add else values, table)
+        return scatter(table, rows, columns, values)
+
+    return update
 
 
 write_cells = _cell_updater(add=False)

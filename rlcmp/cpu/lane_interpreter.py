@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.extend import core
 
-from rlcmp.accelerator.loops import while_any
+from rlcmp.accelerator import loops
 from rlcmp.accelerator.target import is_accelerator
 from rlcmp.cpu import cells, rewrites
 from rlcmp.cpu.key_rewrites import rewrite_keys
@@ -54,6 +54,8 @@ def _apply(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
         return evaluate(params["jaxpr"], operands, lanes)
     if name == "custom_jvp_call" and _is_from(rewrites, params["call_jaxpr"]):
         return [_selected(equation, operands, lanes)]
+    if _asks_all_lanes(equation):
+        return [Value(loops.anywhere(operands[0].array), False)]
     if name == "custom_vmap_call" and _is_from(cells, params["call"]):
         if equation.outvars[0].aval.size <= SMALL_ARRAY:
             return evaluate(params["call"], operands, lanes)
@@ -64,6 +66,11 @@ def _apply(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
 
 def _is_from(module: ModuleType, jaxpr: Any) -> bool:
     return jaxpr.debug_info.func_filename == module.__file__
+
+
+def _asks_all_lanes(equation: Any) -> bool:
+    is_custom = equation.primitive.name == "custom_vmap_call"
+    return is_custom and _is_from(loops, equation.params["call"])
 
 
 def _is_our_hash(jaxpr: Any) -> bool:
@@ -134,7 +141,8 @@ def _loop(equation: Any, operands: list[Value], lanes: int) -> list[Value]:
         live = going(arrays)
         return [jnp.where(live, *pair) for pair in zip(new, arrays, strict=True)]
 
-    loop = partial(while_any, passes=_PASSES) if uneven else lax.while_loop
+    passes = loops.copies_of(body, _PASSES) if is_accelerator() else 1
+    loop = partial(loops.while_any, passes=passes) if uneven else lax.while_loop
     return _values(loop(going, advance, _arrays(start, mapped, lanes)), mapped)
 
 
@@ -205,7 +213,7 @@ def _may_differ(jaxpr: Any, inputs: list[bool]) -> list[bool]:
         if equation.primitive.name == "while" and is_known(equation):
             # A counter that passes through an inner loop must not make the outer one uneven.
             differing.update(compress(equation.outvars, _loop_flags(equation, flags)[0]))
-        elif any(flags):
+        elif any(flags) and not _asks_all_lanes(equation):
             differing.update(equation.outvars)
     return [differs(atom) for atom in jaxpr.outvars]
 

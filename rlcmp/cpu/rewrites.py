@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rlcmp.accelerator.target import is_accelerator
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.known_forms import is_known, is_wide_index
 from rlcmp.cpu.lane_rules import FEW_CHOICES, writes_lane_by_lane
@@ -22,6 +23,8 @@ SMALL_PRODUCT = 512
 """Multiplications for one lane."""
 SHORT_AXIS = 16
 SMALL_ARRAY = 512
+_FEW_SLICES = 4
+"""An accelerator may launch a kernel for each."""
 
 Rewritten = Callable[..., Array] | None
 _SUMMED_AS_THEY_ARE = [{jnp.dtype(name)} for name in ("float32", "float64", "int32", "int64")]
@@ -186,6 +189,11 @@ def _pick(source: Array, indices: dict[int, Array]) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def select(axis: int, source: Array, index: Array) -> Array:
     """One candidate after another. A masked sum would turn -0.0 into 0.0."""
+    if is_accelerator() and source.shape[axis] > _FEW_SLICES:
+        window = [1 if x == axis else side for x, side in enumerate(source.shape)]
+        return jnp.take_along_axis(
+            source, jnp.broadcast_to(index, window), axis, mode="clip", wrap_negative_indices=False
+        )
     found = lax.slice_in_dim(source, 0, 1, axis=axis)
     for place in range(1, source.shape[axis]):
         candidate = lax.slice_in_dim(source, place, place + 1, axis=axis)

@@ -152,6 +152,8 @@ def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tu
     else:
         workers = start_workers(task, agent, key, episodes)._replace(deck=None)
 
+    is_short = (task.horizon or 0) <= _SHORT_EPISODE
+
     def going(carry: Any) -> Array:
         time, _, live, *_ = carry
         # Most episodes of an enumerable task run to the horizon, and a plain count is cheaper.
@@ -163,7 +165,6 @@ def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tu
         # Past the end of its episode a copy steps on, and may do anything.
         fault = jax.tree.map(partial(jnp.where, live), workers.fault, before.fault)
         reward = jnp.where(live, seen.reward, 0)
-        is_short = (task.horizon or 0) <= _SHORT_EPISODE
         returns = (
             returns._replace(total=returns.total + reward) if is_short else returns.plus(reward)
         )
@@ -171,7 +172,8 @@ def play_episodes(task: TaskSpec, agent: Agent, key: Array, episodes: int) -> tu
 
     zeros = RunningSum.zeros(episodes), jnp.zeros(episodes, jnp.int32)
     start = jnp.int32(0), workers, jnp.ones(episodes, bool), *zeros
-    _, workers, _, returns, steps = while_any(going, play_step, start)
+    passes = (is_short and isinstance(task.simulator, EnumerableTask) and task.horizon) or 1
+    _, workers, _, returns, steps = while_any(going, play_step, start, passes)
     tally = Tally(pairwise_sum(returns.total), jnp.float32(episodes), worst_fault(workers))
     return tally, steps.sum()
 

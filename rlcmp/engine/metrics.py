@@ -26,9 +26,6 @@ class Stretch(NamedTuple):
         counters = jnp.zeros(STRETCHES, jnp.uint32)
         return cls(RunningSum.zeros((STRETCHES, metrics)), counters, counters)
 
-    def plus(self, metrics: Array, tick: Array) -> "Stretch":
-        return Stretch(self.sums.plus(metrics), self.iterations + 1, tick)
-
 
 def mean_of(metric: Any) -> Array:
     return mean_to((), jnp.asarray(metric, jnp.float32))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.accelerator.loops import while_any
+from rlcmp.accelerator.target import traced_platform
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.traced import Traced
 from rlcmp.engine.collector import as_method
@@ -18,12 +19,14 @@ from rlcmp.engine.method import Clock, Logged, Method
 from rlcmp.engine.metrics import STRETCHES, Stretch, mean_of
 from rlcmp.engine.packing import Packed, blanks, pack, unpack
 from rlcmp.numerics import noise
+from rlcmp.numerics.tracing import size_in_bytes
 from rlcmp.tasks.base import Task
 from rlcmp.tasks.spec import TaskSpec
 
 MAX_TICKS = 2**32 - 1
 _DIVERGED_SIZE = 1e35
 """Parameters may stall just short of float32's limit, once all that is done with them overflows."""
+_TINY_STATE_BYTES, _TINY_UPDATES = 4096, 8
 _INIT, _TRAIN, _EVALUATE = range(3)
 _WORD: Any = jax.ShapeDtypeStruct((), jnp.uint32)
 _STEP: Any = jax.ShapeDtypeStruct((), jnp.int32)
@@ -45,7 +48,8 @@ class Run(NamedTuple):
     expected_ticks: Array
     """What the next iteration is taken to cost: as much as the last."""
     state: Packed
-    log: Stretch
+    log: Any
+    """A `Stretch`, with a row for each."""
 
 
 class Health(NamedTuple):
@@ -134,25 +138,24 @@ class Trainer:
 
         One that turns out to pass `total` is dropped, so no run gains by passing its budget.
         """
-        length = (total - 1) // STRETCHES + 1
+        length, together = (total - 1) // STRETCHES + 1, self.updates_together(traced_platform())
 
         def has_room(run: Run) -> Array:
             return stop - jnp.minimum(run.ticks, stop) >= run.expected_ticks
 
         def iterate(run: Run, is_due: Array) -> Run:
+            """With the sums of one stretch for its log."""
             clock = Clock(run.iterations, run.ticks.astype(jnp.float32) / total.astype(jnp.float32))
             state, used, metrics = self.traced_iterate(run.state, identity, clock)
             row = jnp.array([metrics[name] for name in self.metric_names], jnp.float32)
-            ticks = run.ticks + (used if self.varies else 1)
-            after = Run(
-                ticks, run.iterations + 1, run.expected_ticks, state, run.log.plus(row, ticks)
-            )
-            if not self.varies:
+            used = used if self.varies else jnp.uint32(1)
+            after = Run(run.ticks + used, run.iterations + 1, used, state, run.log.plus(row))
+            if self.varies:
+                run = run._replace(expected_ticks=jnp.where(is_due, used, run.expected_ticks))
+                is_due &= used <= total - run.ticks
+            elif together == 1:
                 return after
-            kept = jax.tree.map(
-                partial(jnp.where, is_due & (used <= total - run.ticks)), after, run
-            )
-            return kept._replace(expected_ticks=jnp.where(is_due, used, run.expected_ticks))
+            return jax.tree.map(partial(jnp.where, is_due), after, run)
 
         def finish_stretch(run: Run) -> Run:
             number = (run.ticks // length).astype(jnp.int32)
@@ -161,22 +164,29 @@ class Trainer:
             def is_due(run: Run) -> Array:
                 return has_room(run) & (run.ticks - begins < length)
 
-            ended = while_any(
-                is_due,
-                lambda run: iterate(run, is_due(run)),
-                run._replace(log=jax.tree.map(lambda x: x[number], run.log)),
-            )
-            log = jax.tree.map(
-                lambda x, row: lax.dynamic_update_index_in_dim(x, row, number, 0),
-                run.log,
-                ended.log,
-            )
-            return ended._replace(log=log)
+            def iterate_group(run: Run) -> Run:
+                # Each place may round in its own way, so a tick's must not depend on the segment.
+                for place in range(together):
+                    run = iterate(run, is_due(run) & (run.ticks % together == place))
+                return run
+
+            before = jax.tree.map(lambda x: x[number], run.log)
+            ended = while_any(is_due, iterate_group, run._replace(log=before.sums))
+            added = ended.iterations - run.iterations
+            last_tick = jnp.where(added > 0, ended.ticks, before.last_tick)
+            stretch = Stretch(ended.log, before.iterations + added, last_tick)
+            put = partial(lax.dynamic_update_index_in_dim, index=number, axis=0)
+            return ended._replace(log=jax.tree.map(put, run.log, stretch))
 
         if not self.varies:
             # Counters that all runs share stay unbatched under vmap, so branches on them stay real.
             run = run._replace(ticks=start, iterations=start, expected_ticks=jnp.uint32(1))
         return while_any(has_room, finish_stretch, run)
+
+    def updates_together(self, platform: str) -> int:
+        """An accelerator fuses the updates of a learner that takes a single step for each."""
+        is_tiny = self.cost == 1 and size_in_bytes(self.state_shapes) <= _TINY_STATE_BYTES
+        return _TINY_UPDATES if platform != "cpu" and is_tiny and not self.varies else 1
 
     def snapshot(self, run: Run, identity: Identity) -> tuple[Packed, Health]:
         """The arrays of the run's policy, and how training has gone."""

@@ -9,9 +9,9 @@ from rlcmp.experiment.plan import Structure
 from rlcmp.numerics.work import GUESSED_PASSES, Work, work_of
 
 # Seconds for each of the counts of a `Work`.
-_CORE = Work(operations=5e-9, elements=1e-10, products=5e-11)
-_ACCELERATOR = Work(operations=0, elements=1e-13, products=2e-13)
-_LAUNCHING = Work(operations=2e-8)
+_CORE = Work(operations=0, elements=2e-11, products=4e-11)
+_ACCELERATOR = Work(operations=0, elements=2e-13, products=1.5e-13)
+_LAUNCHING = Work(operations=3e-8)
 
 
 class Seconds(NamedTuple):

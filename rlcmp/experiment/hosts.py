@@ -53,8 +53,10 @@ def is_mine(batch_number: int) -> bool:
 
 
 def _is_alone_on_its_host() -> bool:
-    nodes = os.environ.get("SLURM_STEP_NUM_NODES")
-    return nodes == str(jax.process_count()) or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
+    """Told from Slurm's or MPI's variables: to ask JAX would start its back ends."""
+    nodes, tasks = (os.environ.get(f"SLURM_STEP_NUM_{x}") for x in ("NODES", "TASKS"))
+    is_alone_in_mpi = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
+    return is_alone_in_mpi or (nodes is not None and nodes == tasks)
 
 
 def meet() -> None:
