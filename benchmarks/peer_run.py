@@ -1,6 +1,6 @@
-"""Train 16 CartPole agents with a peer library, in the peers' virtualenv. Prints one JSON line.
+"""Train agents with a peer library, on CartPole or Breakout. Prints one JSON line.
 
-python peer_run.py ppo|pqn|open_es
+python peer_run.py ppo|ppo_breakout|pqn|open_es RUNS STEPS
 """
 
 import json
@@ -10,23 +10,24 @@ import time
 import jax
 import jax.numpy as jnp
 
-RUNS = 16
 SHARED = {"env": "CartPole-v1", "skip_initial_evaluation": True, "num_epochs": 5, "gamma": 0.99}
 SHARED |= {"learning_rate": 7.5e-4, "max_grad_norm": 0.5}
 
 
-def rejax_parts(name):
+def rejax_parts(name, steps):
     """The function that trains one run, and the one that scores its result."""
     import rejax
+    from peer_breakout import SETTINGS
 
     if name == "ppo":
-        steps, build = 100_000, rejax.PPO.create
         own = {"num_envs": 5, "num_steps": 100, "num_minibatches": 5}
         own |= {"agent_kwargs": {"activation": "tanh"}}
+    elif name == "ppo_breakout":
+        own = SETTINGS["ppo"] | {"env": "Breakout-MinAtar"}
     else:
-        steps, build = 131_072, rejax.PQN.create
         own = {"num_envs": 16, "num_steps": 128, "num_minibatches": 16, "exploration_fraction": 0.3}
-    algorithm = build(total_timesteps=steps, eval_freq=steps, **SHARED, **own)
+    build = rejax.PQN.create if name == "pqn" else rejax.PPO.create
+    algorithm = build(total_timesteps=steps, eval_freq=steps, **SHARED | own)
     silent = algorithm.replace(eval_callback=lambda *_: ())
 
     def score(state):
@@ -35,7 +36,7 @@ def rejax_parts(name):
     return lambda key: (silent.train(key)[0], steps), score
 
 
-def evosax_parts():
+def evosax_parts(steps):
     import flax.linen as nn
     import gymnax
     import optax
@@ -55,7 +56,7 @@ def evosax_parts():
         return jax.lax.scan(step, (*env.reset(keys[0], settings), 1.0), keys[1:])[1].sum()
 
     def train(key):
-        keys = jax.random.split(key, 31)
+        keys = jax.random.split(key, steps // (64 * 500) + 1)
         params = network.init(keys[0], jnp.zeros(4))
         strategy = Open_ES(64, params, optimizer=optax.adam(0.1), std_schedule=lambda _: 0.3)
 
@@ -68,7 +69,7 @@ def evosax_parts():
             ], None
 
         start = strategy.init(keys[0], params, strategy.default_params)
-        return strategy.get_mean(jax.lax.scan(generation, start, keys[1:])[0]), 30 * 64 * 500
+        return strategy.get_mean(jax.lax.scan(generation, start, keys[1:])[0]), steps
 
     def score(params):
         return jax.vmap(episode, (None, 0))(params, jax.random.split(jax.random.key(1), 32)).mean()
@@ -77,8 +78,9 @@ def evosax_parts():
 
 
 def main():
-    train, score = evosax_parts() if sys.argv[1] == "open_es" else rejax_parts(sys.argv[1])
-    keys = jax.random.split(jax.random.PRNGKey(0), RUNS)
+    name, runs, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    train, score = evosax_parts(steps) if name == "open_es" else rejax_parts(name, steps)
+    keys = jax.random.split(jax.random.PRNGKey(0), runs)
     compiled = jax.jit(jax.vmap(train)).lower(keys).compile()
     started = time.perf_counter()
     results, steps = jax.block_until_ready(compiled(keys))

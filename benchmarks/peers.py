@@ -32,12 +32,15 @@ _PPO = {
     "entropy": 0.01,
     "early_entropy": 0.0,
 }
+PPO_ON_CARTPOLE = _PPO | _SHARED
+PPO_ON_BREAKOUT = PPO_ON_CARTPOLE | {"workers": 32, "rollout": 32, "epochs": 4, "minibatches": 4}
+PPO_ON_BREAKOUT |= {"learning_rate": 2.567e-4, "max_gradient_norm": 1.0, "gamma": 0.995}
 _PQN = {"name": "pqn", "workers": 16, "rollout": 128, "minibatches": 16}
 _PQN |= {"lambda": 0.9, "epsilon_fraction": 0.3}
 _ES = {"name": "evolution", "population": 64, "sigma": 0.3, "learning_rate": 0.1}
 _ES |= {"fitness_episodes": 1, "normalise_observations": False}
 CASES = {
-    "ppo": (100_000, 3, _PPO | _SHARED),
+    "ppo": (100_000, 3, PPO_ON_CARTPOLE),
     "pqn": (131_072, 3, _PQN | _SHARED),
     "open_es": (30 * 64 * 500, 30, _ES),
 }
@@ -91,7 +94,8 @@ def main() -> None:
         )
     python, rows = peers_python(arguments.venv), []
     for name in arguments.cases or CASES:
-        seconds, output = timed([python, Path(__file__).with_name("peer_run.py"), name])
+        size = [str(RUNS), str(CASES[name][0])]
+        seconds, output = timed([python, Path(__file__).with_name("peer_run.py"), name, *size])
         peer, (whole, rate, score) = json.loads(output), ours(*CASES[name])
         rates = peer["steps_per_second"] / 1e6, rate / 1e6
         rows.append(

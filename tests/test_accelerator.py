@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -32,6 +33,7 @@ from rlcmp.experiment.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 TABLE = {"name": "q_learning", "model": "table", "gamma": 0.9}
+PLAIN_MLP = {"model": "mlp", "layer_norm": False}  # A norm over two units magnifies rounding.
 TABLES = small_config(methods={"a": TABLE, "b": TABLE | {"name": "sarsa"}})
 
 
@@ -85,8 +87,8 @@ def trained(task, method, layout, many_runs=False, cuts=(20,)):
         ("acp", "monte_carlo", {"model": "table"}),
         ("acp", "genetic", {"model": "table"}),
         ("queue", "genetic", {}),
-        ("factory", "q_learning", {"model": "mlp", "criterion": "average", "beta": 0.001}),
-        ("rain", "sarsa", {"model": "cnn", "learning_rate": 1e-4}),
+        ("factory", "q_learning", {"criterion": "average", "beta": 0.001} | PLAIN_MLP),
+        ("rain", "sarsa", PLAIN_MLP | {"model": "cnn"}),
         (Wander(), "q_learning", {"model": "table"}),
         (Wander(), "evolution", {"fitness_episodes": 2}),
         (Wander(), "ppo", {}),
@@ -101,10 +103,9 @@ def test_all_ways_of_batching_runs_agree(task, name, options, accelerator):
     others = [trained(task, method, Layout(accelerator.members[:1], 6, accelerator.platform))]
     if options.get("model") != "cnn" and name not in ("ppo", "pqn", "evolution"):
         others.append(trained(task, method, cores, many_runs=True))
+    close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
     for other in others:
-        jax.tree.map(
-            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3), expected, other
-        )
+        jax.tree.map(close, expected, other)
 
 
 def test_fused_updates_do_not_depend_on_where_segments_end(accelerator):
@@ -151,7 +152,7 @@ def test_resuming_is_exact_with_snapshots_that_wait(accelerator, monkeypatch):
 
 
 def test_later_rounds_are_trained_ahead_and_change_no_verdict(accelerator):
-    config = TABLES | {"seeds": "auto", "verdict": {"max_seeds": 36}}
+    config = TABLES | {"seeds": "auto", "verdict": {"max_seeds": 36, "margin": 0.5}}
     config["methods"] = {x: TABLE | {"learning_rate": 0.1} for x in "ab"}
     expected, results = run(config, "cpu", "cpu"), run(config, "other", accelerator.platform)
     assert 6 < expected.runs["seed"].nunique() < 36 and shapes(results, "runs") == [2 * 36]
@@ -242,7 +243,7 @@ def test_sizes_decide_what_goes_to_the_gpu(monkeypatch):
     small = placed(config, monkeypatch, card(1), steps=1000)
     assert str(small) == "2 CPU cores, which suit this size better than 1 × cpu"
     assert str(placed(config, monkeypatch, card(1), device="cpu")) == "2 CPU cores"
-    assert str(placed(config, monkeypatch, card(1, memory=10**6))).startswith("2 CPU cores, which")
+    assert placed(config, monkeypatch, card(1, memory=10**6)).platforms("rain", "cnn") == ["cpu"]
 
 
 def test_small_structures_get_a_stream_each_and_large_ones_all_gpus(monkeypatch):

@@ -14,11 +14,13 @@ from rlcmp.numerics.tracing import equations
 _MOST_UNROLLED = 10
 _MOST_EQUATIONS = 6000
 """Of an unrolled body. Past that, the time to compile grows faster than launches fall."""
+_HASHES, _HASH_EQUATIONS = ("random_bits", "random_fold_in", "random_split", "threefry2x32"), 120
 
 
 def copies_of(jaxpr: Any, most: int) -> int:
     """How many passes of a loop with that body are worth unrolling."""
-    return max(min(_MOST_EQUATIONS // max(sum(1 for _ in equations(jaxpr)), 1), most), 1)
+    size = sum(_HASH_EQUATIONS if x.primitive.name in _HASHES else 1 for x in equations(jaxpr))
+    return max(min(_MOST_EQUATIONS // max(size, 1), most), 1)
 
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, *, reverse: bool = False) -> Any:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rlcmp.cpu import switch
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.known_forms import is_known
 from rlcmp.numerics import noise
@@ -23,7 +24,9 @@ _HASHES_COUNTERS = "jax_threefry_partitionable"
 def rewrite_keys(equation: Any) -> Any | None:
     """A jaxpr to run in place of `equation`, if that takes JAX's default kind of key."""
     rule = _RULES.get(equation.primitive.name)
-    if rule is None or not is_known(equation) or not jax.config.values.get(_HASHES_COUNTERS):
+    if rule is None or not switch.is_on():
+        return None
+    if not is_known(equation) or not jax.config.values.get(_HASHES_COUNTERS):
         return None
     operands = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
     if str(operands[0].dtype) != "key<fry>":

@@ -1,6 +1,6 @@
 """Rough times for a structure on a core and on an accelerator. They follow from sizes alone.
 
-The rates are fitted to an Intel Xeon and an NVIDIA H100, by `benchmarks/placement.py`.
+The rates are fitted to an Intel Xeon and an NVIDIA H100, by `benchmarks/accelerator.py`.
 """
 
 from typing import NamedTuple

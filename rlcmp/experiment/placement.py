@@ -20,6 +20,7 @@ from rlcmp.experiment.sites import Site
 from rlcmp.numerics.tracing import size_in_bytes
 
 _USUAL_SEEDS = 16
+_EVALUATION_BYTES = 2**27
 _COMPILING_SECONDS = 10.0
 _WORTH_MOVING_SECONDS = 3.0
 """Tracing for an accelerator holds up everything else for about this long."""
@@ -183,10 +184,9 @@ class _Cost:
         most = capacity.accelerator_batch_size(structure.footprint, count, memory)
         # Spare rows cost at most as much again as the launches do.
         width = min(_free_width(self._training), math.ceil(min(self._demand.widest, most) / count))
-        policy = size_in_bytes(structure.trainer.policy_shapes) + structure.footprint.working
-        evaluated = min(
-            _free_width(self._evaluation), int(devices.SIDE_MEMORY * memory) // 4 // policy
-        )
+        assess = structure.trainer.traced_assess(structure.entry.play)
+        each = assess.working_bytes + size_in_bytes((assess.jaxpr.in_avals, assess.results))
+        evaluated = min(_free_width(self._evaluation), _EVALUATION_BYTES // each)
         size = max(most // (count * width), 1) * count * width
         return Site(platform, members, width, size, memory, stream, evaluated)
 

@@ -13,7 +13,7 @@ from rlcmp.engine.evaluation import LAST_STEP
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.compile_cache import enable_compile_cache
 from rlcmp.experiment.placement import placement
-from rlcmp.experiment.plan import Plan, Structure
+from rlcmp.experiment.plan import Plan
 from rlcmp.store.records import RunName
 
 _SAMPLE_SECONDS = 0.1
@@ -31,13 +31,15 @@ def estimate_seconds(plan: Plan) -> float:
     for structure, group in plan.group(runs).items():
         pairs = ((run.task, run.method) for run in group)
         worth = sum(seeds[pair] * (plan.trials[pair[1]] + 1) / settings[pair] for pair in pairs)
-        seconds += worth * _seconds_for_each(plan, structure, group)
+        site = placement(plan).sites[structure]
+        assessor = Assessor(structure, site, site.layout(len(group)))
+        seconds += worth * seconds_for_each(plan, assessor, group)
     return seconds
 
 
-def _seconds_for_each(plan: Plan, structure: Structure, runs: list[RunName]) -> float:
-    site = placement(plan).sites[structure]
-    assessor = Assessor(structure, site, layout := site.layout(len(runs)))
+def seconds_for_each(plan: Plan, assessor: Assessor, runs: list[RunName]) -> float:
+    """Of `runs` that train together, compilation apart."""
+    structure, layout = assessor.structure, assessor.layout
     runs, total = runs[: layout.slab_size], structure.evaluation_ticks[-1]
     advance, assess, start, snapshot = (future.result() for future in assessor.programs.prepare())
     [slab] = layout.scatter(identities := plan.identities(runs), len(runs))
