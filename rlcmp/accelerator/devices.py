@@ -12,8 +12,8 @@ from rlcmp.errors import InputError, tell
 
 STREAMS = 8
 """Of each GPU. The driver has as many queues to it, unless it is told otherwise."""
-SIDE_MEMORY = 0.02
-"""The share of a GPU's memory for each side stream. JAX keeps 75% for its own."""
+SIDE_MEMORY = 0.03
+"""The share of a GPU's memory that each side stream may take. JAX keeps 75% for its own."""
 _SIDE_STREAMS_JAX = ("0.11.2",)
 """Side streams lean on jaxlib's internals. A version joins these once it has run on a GPU."""
 

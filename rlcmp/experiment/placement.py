@@ -20,12 +20,11 @@ from rlcmp.experiment.sites import Site
 from rlcmp.numerics.tracing import size_in_bytes
 
 _USUAL_SEEDS = 16
-_EVALUATION_BYTES = 2**27
 _COMPILING_SECONDS = 10.0
-_WORTH_MOVING_SECONDS = 3.0
+_TRACING_SECONDS = 2.0
 """Tracing for an accelerator holds up everything else for about this long."""
 _CAUTION = 2.0
-"""An accelerator is taken to be this much slower than its estimate."""
+"""Were an accelerator this much slower than its estimate, it should still beat the cores alone."""
 
 
 class Demand(NamedTuple):
@@ -131,7 +130,8 @@ class Placement:
     def _on_accelerators(self, accelerators: Devices) -> dict[Structure, Site]:
         """Move structures over, those that gain most first, while the whole ends sooner for it."""
         costs = {x: _Cost(x, demand, len(self.cores.members)) for x, demand in self.demands.items()}
-        on_cpu, computing = sum(x.on_cpu for x in costs.values()), 0.0
+        on_cpu = all_on_cpu = sum(x.on_cpu for x in costs.values())
+        computing = 0.0
         loads: dict[tuple[object, int], float] = defaultdict(lambda: _COMPILING_SECONDS)
         sites = {}
         for structure, cost in sorted(costs.items(), key=lambda x: -x[1].gain(accelerators)):
@@ -139,7 +139,7 @@ class Placement:
             site = min(options, key=lambda x: loads[x.devices[0], x.stream])
             load = loads[site.devices[0], site.stream] + cost.on_accelerator(len(site.devices))
             end = max(load, (computing + cost.computing) / len(accelerators.members))
-            is_faster = _CAUTION * end < on_cpu and cost.on_cpu > _WORTH_MOVING_SECONDS
+            is_faster = end < min(on_cpu, all_on_cpu / _CAUTION) and cost.on_cpu > _TRACING_SECONDS
             peak = structure.footprint.peak
             is_bound = self._device != "auto" or peak > capacity.host_bytes()
             if is_bound or (is_faster and peak <= accelerators.memory):
@@ -171,28 +171,29 @@ class _Cost:
         """Those that suit it. If arithmetic takes longer than launching, that is all devices."""
         members, memory = accelerators.members, accelerators.memory
         if len(members) > 1 and self.computing > self._launching:
-            return [self._site(accelerators.platform, members, memory, 0)]
-        sites = [self._site(accelerators.platform, (x,), memory, 0) for x in members]
+            return [self._site(accelerators.platform, members, memory)]
+        sites = [self._site(accelerators.platform, (x,), memory) for x in members]
         needed = sites[0].batch_bytes(self._structure.footprint, math.ceil(self._demand.widest))
-        if 2 * needed > (side_memory := int(devices.SIDE_MEMORY * memory)):
-            return sites
-        streams = range(1, accelerators.streams)
-        return sites + [x._replace(memory=side_memory, stream=n) for n in streams for x in sites]
+        others = (x._replace(stream=n) for n in range(1, accelerators.streams) for x in sites)
+        return sites + [x for x in others if needed < x.allowance]
 
-    def _site(self, platform: str, members: tuple[object, ...], memory: int, stream: int) -> Site:
+    def _site(self, platform: str, members: tuple[object, ...], memory: int) -> Site:
         structure, count = self._structure, len(members)
         most = capacity.accelerator_batch_size(structure.footprint, count, memory)
-        # Spare rows cost at most as much again as the launches do.
-        width = min(_free_width(self._training), math.ceil(min(self._demand.widest, most) / count))
+        widest = math.ceil(min(self._demand.widest, most) / count)
+        width = min(_free_width(self._training, _TRACING_SECONDS), widest)
         assess = structure.trainer.traced_assess(structure.entry.play)
         each = assess.working_bytes + size_in_bytes((assess.jaxpr.in_avals, assess.results))
-        evaluated = min(_free_width(self._evaluation), _EVALUATION_BYTES // each)
+        evaluated = min(
+            _free_width(self._evaluation), int(devices.SIDE_MEMORY * memory) // 2 // each
+        )
         size = max(most // (count * width), 1) * count * width
-        return Site(platform, members, width, size, memory, stream, evaluated)
+        return Site(platform, members, width, size, memory, evaluation_width=evaluated)
 
 
-def _free_width(run: Seconds) -> int:
-    return 2 ** max(int(math.log2(run.launching / run.computing)), 0)
+def _free_width(run: Seconds, allowed: float = 0) -> int:
+    """So many spare rows take no longer than the launches do, and the `allowed` seconds."""
+    return 2 ** max(int(math.log2((run.launching + allowed) / run.computing)), 0)
 
 
 @functools.lru_cache(maxsize=1)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from rlcmp.accelerator.devices import stream_of
+from rlcmp.accelerator.devices import SIDE_MEMORY, stream_of
 from rlcmp.engine.layout import Layout
 from rlcmp.experiment.capacity import Footprint
 from rlcmp.store.batch import Batch
@@ -17,7 +17,7 @@ class Site(NamedTuple):
     batch_size: int
     """The most runs that train together."""
     memory: int = 0
-    """What it may take of each accelerator."""
+    """That JAX has of each accelerator."""
     stream: int = 0
     evaluation_width: int = 0
     """The policies that an accelerator evaluates in about the time of one."""
@@ -26,6 +26,11 @@ class Site(NamedTuple):
     def queue(self) -> Any:
         """Batches in different queues train side by side."""
         return self.platform if self.platform == "cpu" else (self.devices, self.stream)
+
+    @property
+    def allowance(self) -> float:
+        """The bytes for one program. The rest is for the state of a batch's other slabs."""
+        return self.memory * (SIDE_MEMORY if self.stream else 0.8)
 
     def width_for(self, runs: int) -> int:
         """On a CPU it does not depend on `runs`, so that one compilation serves them all."""

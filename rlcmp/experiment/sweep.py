@@ -26,8 +26,6 @@ from rlcmp.store.batch import Batch, read_batch
 from rlcmp.store.records import RunName
 
 _POLL_SECONDS = 0.2
-_MOST_MEMORY = 0.8
-"""Of an accelerator, for one program. The rest is for the state of the other slabs."""
 _NEEDED_LATER = ("orbax.checkpoint", "scipy.stats", "matplotlib.figure")
 
 
@@ -100,7 +98,7 @@ class Sweep:
                     if self._supervision.stop.is_set():
                         raise Interrupted
                     site = self._site(batch)
-                    assessor = self._prepared(batch, site.layout_of(batch))
+                    assessor = self._prepared(batch, site, site.layout_of(batch))
                     for name in _NEEDED_LATER:  # This thread would only wait for the compiler.
                         importlib.import_module(name)
                     crew.start(site.queue, functools.partial(self._finish, batch, assessor))
@@ -111,49 +109,50 @@ class Sweep:
     def _site(self, batch: Batch) -> Site:
         return self._placement.sites[self._plan.structure(batch.runs[0])]
 
-    def _prepared(self, batch: Batch, layout: Layout) -> Assessor:
+    def _prepared(self, batch: Batch, site: Site, layout: Layout) -> Assessor:
         """With its programs traced, and on their way through the compiler."""
-        assessor = self._assessors(self._plan.structure(batch.runs[0]), self._site(batch), layout)
+        assessor = self._assessors(self._plan.structure(batch.runs[0]), site, layout)
         with self._blamed_on(batch):
             assessor.programs.prepare()
         return assessor
 
     def _finish(self, batch: Batch, assessor: Assessor) -> None:
-        first = batch.runs[0]
+        first, site, layout = batch.runs[0], assessor.site, assessor.layout
         self.progress.describe(f"{first.phase} {_methods_of(batch)} on {first.task}")
-        while not batch.finished:
-            layout = assessor.layout
-            batch.platform, batch.devices = layout.platform, len(layout.devices)
-            batch.width = layout.width
-            if (used := provenance.libraries(layout.devices[0].device_kind)) not in batch.libraries:
-                batch.libraries.append(used)
-            with self._blamed_on(batch):
-                width = self._train_or_narrow(batch, assessor)
-            if width is not None:
-                vars(batch).update(vars(read_batch(batch.folder) or batch))
-                assessor = self._prepared(batch, layout.narrowed(width))
+        batch.platform, batch.devices, batch.width = site.platform, len(site.devices), layout.width
+        if (used := provenance.libraries(site.devices[0].device_kind)) not in batch.libraries:
+            batch.libraries.append(used)
+        with self._blamed_on(batch):
+            if (excess := self._train_unless_too_wide(batch, assessor)) is None:
+                return
+        vars(batch).update(vars(read_batch(batch.folder) or batch))
+        # JAX's own stream has more memory, and the same width there changes no result.
+        width = layout.width if site.stream else layout.width / 2 ** math.ceil(math.log2(excess))
+        site = site._replace(stream=0)
+        layout = site.layout(len(batch.runs)).narrowed(math.ceil(width))
+        self._finish(batch, self._prepared(batch, site, layout))
 
-    def _train_or_narrow(self, batch: Batch, assessor: Assessor) -> int | None:
-        """Finish the batch or, if an accelerator lacks the memory, give a width to try instead."""
+    def _train_unless_too_wide(self, batch: Batch, assessor: Assessor) -> float | None:
+        """Finish the batch, or else give how many times too much memory it takes."""
         width, site = assessor.layout.width, assessor.site
+        can_yield = bool(site.memory) and (width > 1 or site.stream > 0)
         try:
             for program in assessor.programs.prepare():
                 compiled(program, self._supervision.stop)
-            if site.memory and width > 1:
-                excess = assessor.programs.peak_bytes() / (_MOST_MEMORY * site.memory)
-                if excess > 1:
-                    return math.ceil(width / 2 ** math.ceil(math.log2(excess)))
+            if can_yield and (excess := assessor.programs.peak_bytes() / site.allowance) > 1:
+                return excess
             BatchTraining(batch, assessor, self._plan, self._supervision).finish()
         except jax.errors.JaxRuntimeError as error:
             if not site.memory or "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            if width == 1:
+            if not can_yield:
                 raise InputError(
                     "the accelerator ran out of memory for a single run. End what else uses it, "
                     "or add --set device=cpu."
                 ) from None
-            notify(f"the accelerator ran out of memory for {width:,} runs at once, and takes half.")
-            return math.ceil(width / 2)
+            if not site.stream:
+                notify(f"the accelerator lacks the memory for {width:,} runs, and takes half.")
+            return 2
         return None
 
     @contextmanager
