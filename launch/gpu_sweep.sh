@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Run configs one after another on all GPUs of this machine. Repeat the command to resume.
+# Run configs one after another on all GPUs and cores of this machine. Repeat it to resume.
 #
 #   launch/gpu_sweep.sh OUT CONFIG... [-- rlcmp flags]
 #
-# It fails rather than fall back to the CPU. JAX_PLATFORMS=tpu or cpu picks another back end.
+# It fails if JAX finds no GPU. JAX_PLATFORMS=tpu or cpu picks another back end.
 set -euo pipefail
 [ $# -ge 2 ] || { sed -n '2,6s/^# \?//p' "$0" >&2; exit 2; }
 export JAX_PLATFORMS="${JAX_PLATFORMS:-cuda}"
