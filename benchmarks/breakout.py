@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--venv", type=Path, default=Path(".venv-peers"))
     arguments = parser.parse_args()
     config = {key: vars(arguments)[key] for key in ("steps", "seeds", "trials")} | {
+        "tuning": {"search": "random"},  # So that any one trial is a full run of any setting.
         "evaluation": {"every": arguments.steps, "episodes": 200},
         "tasks": {"breakout": {"name": "gymnax", "id": "Breakout-MinAtar"}},
         "methods": {name: {} for name in METHODS},

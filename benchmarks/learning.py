@@ -78,6 +78,8 @@ def placed_scores(name: str, methods: list[str], arguments: argparse.Namespace) 
         "evaluation": {"every": case.steps, "steps": 5_000},
         "tasks": {name: case.task},
     }
+    if arguments.search:
+        config["tuning"] = {"search": arguments.search}
     entry = parse_config(read_source(config), needs_methods=False).tasks[name]
     config["methods"] = {x: {} for x in methods if entry.task.horizon or x != "monte_carlo"}
     (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
@@ -109,6 +111,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--trials", type=int, default=Settings.trials)
+    parser.add_argument("--search", choices=["adaptive", "random"])
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
     arguments = parser.parse_args()
