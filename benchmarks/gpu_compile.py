@@ -67,7 +67,7 @@ def compile_and_count(assessor: Assessor, dump: Path) -> Counts:
         started = time.perf_counter()
         compiling.result()
         seconds.append(time.perf_counter() - started)
-        *_, found[name] = h100.programs(dump, name)
+        found[name] = h100.last_program(dump, name)
     # Updates are the passes of the loop inside that over stretches, as steps are inside blocks.
     playing, trainer = found["assess"].whole, assessor.structure.trainer
     update = found["advance"].whole.busiest().busiest().launches() / trainer.updates_together("gpu")

@@ -59,13 +59,13 @@ class Program(NamedTuple):
     """Loops of unknown length, and branches, that are outside CUDA graphs."""
 
 
-def programs(dump: Path, name: str) -> Iterator[Program]:
-    """Those of that name in XLA's `dump`, in the order of their compilation."""
+def last_program(dump: Path, name: str) -> Program:
+    """Of that name in XLA's `dump`."""
     suffix = ".thunk_sequence_after_thunk_passes.txt"
-    for thunks in sorted(dump.glob(f"*.jit_{name}{suffix}")):
-        stem = thunks.name.removesuffix(suffix)
-        hlo = next(dump.glob(f"{stem}.*gpu_after_optimizations.txt")).read_text()
-        yield Program(_loops(hlo), _host_waits(hlo, thunks.read_text()))
+    thunks = max(dump.glob(f"*.jit_{name}{suffix}"), key=lambda x: x.stat().st_mtime_ns)
+    stem = thunks.name.removesuffix(suffix)
+    hlo = next(dump.glob(f"{stem}.*gpu_after_optimizations.txt")).read_text()
+    return Program(_loops(hlo), _host_waits(hlo, thunks.read_text()))
 
 
 def _loops(hlo: str) -> Loop:

@@ -17,6 +17,9 @@ _GRAPHS = {
     ),
     "xla_gpu_graph_min_graph_size": 1,
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    # Slices whose offsets the host works out would keep their loops out of the graph.
+    "xla_gpu_enable_dynamic_slice_fusion": False,
+    "xla_disable_hlo_passes": "dynamic-slice-annotator",
 }
 # Kernels that are chosen by timing them would round differently from one process to the next.
 _UNTIMED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
