@@ -2,8 +2,7 @@
 
     python benchmarks/tuner.py [--trials N]
 
-Scores are of the final runs, from random play (0) to the best of the means (100). The last column
-has random search with the 16 trials that were 0.1.0's default.
+Scores are of the final runs, from random play (0) to the best of the means (100).
 """
 
 import argparse
@@ -21,16 +20,15 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=Settings.trials)
     parser.add_argument("--questions", nargs="+", choices=QUESTIONS, default=list(QUESTIONS))
     arguments, rows = parser.parse_args(), []
-    tuners = [("adaptive", arguments.trials), ("random", arguments.trials), ("random", 16)]
     for name in arguments.questions:
-        outcomes = [outcome(name, *tuner) for tuner in tuners]
+        outcomes = [outcome(name, x, arguments.trials) for x in ("adaptive", "random")]
         floor, top = outcomes[0].random_play, max(x.scores.mean(1).max() for x in outcomes)
         for row, method in enumerate(outcomes[0].methods):
             scores = [100 * (x.scores[row] - floor) / (top - floor) for x in outcomes]
-            low, high = stats.ttest_ind(*scores[:2], equal_var=False).confidence_interval()
+            low, high = stats.ttest_ind(*scores, equal_var=False).confidence_interval()
             cells = [f"{x.mean():.1f} ± {x.std(ddof=1):.1f}" for x in scores]
-            rows.append([name, method, *cells[:2], f"{low:.1f} to {high:.1f}", cells[2]])
-    headers = ["question", "method", "adaptive", "random", "gain, 95% interval", "random, 16"]
+            rows.append([name, method, *cells, f"{low:.1f} to {high:.1f}"])
+    headers = ["question", "method", "adaptive", "random", "gain, 95% interval"]
     print(f"Mean ± deviation; {arguments.trials} trials; {machine()}\n")
     print(tabulate(rows, headers, "github"))
 

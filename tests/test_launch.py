@@ -75,9 +75,11 @@ def test_the_slurm_script_checkpoints_and_requeues_when_time_runs_out():
         write_config(small_config(steps=10**10, evaluation={})),
         "--out=out",
     ]
+    states = "out/checkpoints/*/state-*[0-9]"
     with subprocess.Popen(command, env=environment(SLURM_JOB_ID="42")) as job:
-        while not list(Path().glob("out/checkpoints/*/batch.json")) and job.poll() is None:
+        while not (earlier := list(Path().glob(states))) and job.poll() is None:
             time.sleep(0.05)
+        time.sleep(0.5)  # Training goes on past the timer's checkpoint.
         job.send_signal(signal.SIGUSR1)
     assert Path("requeued").read_text() == "requeue 42\n"
-    assert list(Path().glob("out/checkpoints/*/state-*"))
+    assert set(Path().glob(states)) - set(earlier)

@@ -95,8 +95,8 @@ def test_another_version_of_a_suite_is_refused_and_all_versions_of_jax_are_kept(
     config = {"steps": 80, "seeds": 1, "evaluation": {"steps": 5}, "methods": SARSA}
     config["tasks"] = {"gymnax": {"id": "Catch-bsuite"}}
     run(config)
-    libraries = provenance.libraries()
-    monkeypatch.setattr(provenance, "libraries", lambda: libraries | {"jax": "9.9"})
+    libraries = provenance.libraries("cpu")
+    monkeypatch.setattr(provenance, "libraries", lambda _: libraries | {"jax": "9.9"})
     versions = run(config | {"seeds": 2}).manifest.versions
     assert versions["jax"] == f"{jax.__version__} and 9.9"
     assert versions["gymnax"] == metadata.version("gymnax")

@@ -12,17 +12,11 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.12", "3.13"] # For the newest jax. The oldest runs on 3.11.
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: |
-            3.11
-            ${{ matrix.python }}
+            3.13
+            3.15
       - run: .ci/run
-        env:
-          NEWEST_PYTHON: ${{ matrix.python }}

@@ -8,7 +8,7 @@ changes no result, and a wrong guess here costs only time.
 
 from collections import defaultdict
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
@@ -16,8 +16,6 @@ from jax.extend import core
 
 from rlcmp.cpu import switch
 from rlcmp.cpu.known_forms import ELEMENTWISE
-
-Tree = TypeVar("Tree")
 
 _WORTH_A_BARRIER = 60
 """Wasted operations for each element."""
@@ -31,7 +29,7 @@ _REDUCING = frozenset(f"reduce_{name}" for name in ("and", "max", "min", "or", "
 _NESTING = ("cond", "jit", "remat2", "scan", "while")
 
 
-def materialise(arrays: Tree) -> Tree:
+def materialise[Tree](arrays: Tree) -> Tree:
     """The same values, computed once and kept in memory."""
     return lax.optimization_barrier(arrays) if switch.is_on() else arrays
 

@@ -30,7 +30,7 @@ _SELF_CONTAINED = ELEMENTWISE | frozenset(
     "reduce_precision reduce_prod reduce_sum remat2 reshape rev scan select_n slice split squeeze "
     "stack threefry2x32 tile transpose unstack while".split()
 )
-# JAX 0.10 aborts the process on some calls that carry it.
+# An earlier JAX may abort the process on a call that carries it.
 _TAKES_THE_ATTRIBUTE = jax.__version_info__ >= (0, 12)
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,

@@ -229,7 +229,9 @@ def _is_code(member: Any) -> bool:
 
 
 def _is_generated(name: str, member: Any) -> bool:
-    """As by `dataclass`, in another way under each version of Python."""
+    """As by `dataclass` or for annotations, in another way under each version of Python."""
+    if name.startswith("__annotate"):
+        return True
     code = getattr(inspect.unwrap(member), "__code__", None)
     return (
         name.startswith("__")

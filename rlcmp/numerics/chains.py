@@ -1,11 +1,11 @@
 """Long-run reward in finite Markov chains and decision processes, periodic and multichain too."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy  # It imports `scipy.sparse` on first use, which other tasks need not wait for.
 
-Sparse: TypeAlias = Any
+type Sparse = Any
 """An array of `scipy.sparse`, which has no type annotations."""
 DENSE_CELLS = 20_000_000
 """The largest table of transitions that is worth work on all its cells."""

@@ -79,7 +79,7 @@ def uniform(word: Array) -> Array:
 
 def below(word: Array, count: ArrayLike) -> Array:
     """An int32 in [0, count), with a bias of at most count / 2**32."""
-    # The high word of the product, by halves: `lax.mulhi` cannot be sharded in JAX 0.10.
+    # The high word of the product, by halves.
     factor: Any = count if isinstance(count, int) else jnp.asarray(count, jnp.uint32)
     high, low = word >> 16, word & 0xFFFF
     middle = high * (factor & 0xFFFF) + (low * (factor & 0xFFFF) >> 16)

@@ -15,7 +15,7 @@ import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pydantic
 
@@ -24,7 +24,6 @@ from rlcmp.options.references import Custom
 from rlcmp.options.search import LISTS, RANGES, Search
 from rlcmp.options.toml_text import toml_value
 
-Part = TypeVar("Part")
 REQUIRED: Any = dataclasses.MISSING
 _BOUNDS = {"above": operator.gt, "at_least": operator.ge, "at_most": operator.le}
 _FLOAT32_SIZES = (1.2e-38, 3.4e38)
@@ -87,7 +86,7 @@ def option(
     return field(default=default, metadata={"doc": doc, "when": when or {}, "bounds": bounds})
 
 
-def part(cls: Callable[..., Part], **defaults: Any) -> Part:
+def part[Part](cls: Callable[..., Part], **defaults: Any) -> Part:
     """A dataclass field that holds a part of a method, such as its `Criterion`.
 
     The part's options become the method's own, and `defaults` replaces some of their defaults.

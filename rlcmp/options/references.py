@@ -6,6 +6,8 @@ import sys
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +92,8 @@ def _load_file(path: Path) -> types.ModuleType:
     name = f"rlcmp_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if _loaded_sources.get(name) != source:
         _loaded_sources.pop(name, None)
-        sys.modules[name] = module = types.ModuleType(name)
+        spec = ModuleSpec(name, SourceFileLoader(name, str(path)), origin=str(path))
+        sys.modules[name] = module = module_from_spec(spec)
         module.__file__ = str(path)
         with _importing_from(path.parent), blaming(f"loading {path.name}"):
             # Not through importlib, whose cached bytecode misses an edit made within a second.

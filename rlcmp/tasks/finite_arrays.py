@@ -1,7 +1,7 @@
 """Check and read the arrays of a finite task, whether dense or sparse."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy
@@ -13,7 +13,7 @@ ROUNDING = 0.01
 """How far from 1 a distribution may sum, to be scaled to 1 and not refused."""
 CHUNK_CELLS = 1_000_000
 
-Table: TypeAlias = np.ndarray | Sparse
+type Table = np.ndarray | Sparse
 
 
 def as_table(values: Any) -> Table:
