@@ -15,6 +15,7 @@ import pytest
 from helpers import Wander, signal_in_training, small_config, small_method, write_config
 from hypothesis import given
 from hypothesis import strategies as st
+from jaxlib import xla_client
 
 import rlcmp
 from rlcmp.accelerator import devices
@@ -27,7 +28,7 @@ from rlcmp.engine.packing import blanks
 from rlcmp.engine.programs import Programs
 from rlcmp.engine.trainer import Identity, Trainer
 from rlcmp.errors import Interrupted
-from rlcmp.experiment import hosts, pacing, placement, training
+from rlcmp.experiment import hosts, pacing, placement, sites, training
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.plan import Plan
 
@@ -130,6 +131,20 @@ def test_an_experiment_gives_the_cpus_results_and_opens_without_the_accelerator(
     again = rlcmp.evaluate("other", progress=False).runs["score"]
     np.testing.assert_allclose(again, final, rtol=1e-5)
     assert run(TABLES, "other", "auto").runs.equals(results.runs)
+
+
+@pytest.mark.jax_version
+def test_side_streams_change_no_result(monkeypatch):
+    """Without a GPU, other clients of the CPU stand in for those of the streams."""
+    if (found := devices.accelerators()) is None:
+        found, clients = card(1, streams=3), [xla_client.make_cpu_client() for _ in range(3)]
+        monkeypatch.setattr(sites, "stream_of", lambda x, n: clients[n].devices()[0] if n else x)
+    config, tables = TABLES | {"methods": TABLES["methods"] | {"c": TABLE | {"workers": 4}}}, []
+    for streams in (1, found.streams):
+        monkeypatch.setattr(devices, "accelerators", partial(found._replace, streams=streams))
+        results = run(config, f"out-{len(tables)}", found.platform)
+        tables += [results.runs, results.evaluate(show_progress=False).runs]
+    assert tables[0].equals(tables[2]) and tables[1].equals(tables[3])
 
 
 def test_resuming_is_exact_with_snapshots_that_wait(accelerator, monkeypatch):
