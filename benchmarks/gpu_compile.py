@@ -48,7 +48,7 @@ class Counts(NamedTuple):
 
 def stages(plan: Plan) -> Iterator[list[RunName]]:
     """Short, full and final runs. Which settings go on is not known, so the first stand in."""
-    seeds = placement(plan).ahead_of(plan.least_seeds())
+    seeds = placement(plan).ahead_of(plan.least_seeds(), {})
     repeats = [(*pair, seed) for pair, count in seeds.items() for seed in range(count)]
     short = plan.short_trials
     yield [RunName(t, m, "tune", n, x) for t, m, n in repeats for x in range(short[m])]

@@ -12,7 +12,14 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Wander, signal_in_training, small_config, small_method, write_config
+from helpers import (
+    Wander,
+    folder_contents,
+    signal_in_training,
+    small_config,
+    small_method,
+    write_config,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from jaxlib import xla_client
@@ -31,6 +38,7 @@ from rlcmp.errors import Interrupted
 from rlcmp.experiment import hosts, pacing, placement, sites, training
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.plan import Plan
+from rlcmp.store.records import RunName
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 TABLE = {"name": "q_learning", "model": "table", "gamma": 0.9}
@@ -176,24 +184,31 @@ def test_later_rounds_are_trained_ahead_and_change_no_verdict(accelerator):
     columns = ["winner", "equivalent", "level"]
     assert results.comparisons[columns].equals(expected.comparisons[columns])
 
+    for folder, changes in [("cpu", {}), ("other", {"verdict": {"max_seeds": 24, "margin": 0.5}})]:
+        stored = folder_contents(f"{folder}/checkpoints")
+        run(config | changes, folder, accelerator.platform)
+        assert folder_contents(f"{folder}/checkpoints") == stored
+
 
 def test_running_out_of_memory_halves_the_width(accelerator, monkeypatch, capsys):
     config = small_config(seeds=16, methods={"a": TABLE | {"learning_rate": 0.1}})
     expected, train = run(config, "cpu", "cpu"), training.BatchTraining._train
 
-    def train_within(most):
+    def train_within(most, error):
         def limited(self, ticks):
             if self._layout.width > most and self._tick >= 100:
-                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+                raise error("RESOURCE_EXHAUSTED: Out of memory")
             train(self, ticks)
 
         return limited
 
-    monkeypatch.setattr(training.BatchTraining, "_train", train_within(4))
+    monkeypatch.setattr(training.BatchTraining, "_train", train_within(4, ValueError))
     results = run(config, "out", accelerator.platform)
     assert shapes(results, "width") == [4] and capsys.readouterr().err.count("takes half") == 2
     assert_agree(results.runs, expected.runs)
-    monkeypatch.setattr(training.BatchTraining, "_train", train_within(0))
+    monkeypatch.setattr(
+        training.BatchTraining, "_train", train_within(0, jax.errors.JaxRuntimeError)
+    )
     with pytest.raises(rlcmp.InputError, match=r"for a single run.*device=cpu"):
         run(config | {"seeds": 2}, "never", accelerator.platform)
 
@@ -268,6 +283,15 @@ def test_small_structures_get_a_stream_each_and_large_ones_all_gpus(monkeypatch)
     config |= {"seeds": 5000, "methods": {"pqn": {}}}
     [site] = placed(config, monkeypatch, card(2, streams=8)).sites.values()
     assert (len(site.devices), site.stream) == (2, 0)
+
+
+def test_a_structure_that_only_a_later_seed_has_gets_a_site(monkeypatch):
+    method = TABLE | {"learning_rate": 0.1, "workers": {"choice": [1, 2]}}
+    config = TABLES | {"seeds": 1, "trials": 1, "methods": {"a": method}, "device": "gpu"}
+    placing = placed(config, monkeypatch, card())
+    runs = (RunName("queue", "a", "final", seed, 0) for seed in range(20))
+    [later] = placing._plan.group(runs).keys() - placing.sites.keys()
+    assert placing.site(later).platform == "gpu"
 
 
 def test_a_device_that_is_not_there_is_refused(command, monkeypatch):

@@ -14,8 +14,8 @@ STREAMS = 8
 """Of each GPU. The driver has as many queues to it, unless it is told otherwise."""
 SIDE_MEMORY = 0.03
 """The share of a GPU's memory that each side stream may take. JAX keeps 75% for its own."""
-_SIDE_STREAMS_JAX = ("0.11.2",)
-"""Side streams lean on jaxlib's internals. A version joins these once it has run on a GPU."""
+_SIDE_STREAMS_JAX = ("0.11.2", "0.12.2")
+"""Side streams lean on jaxlib's way of making clients, which is the same in these."""
 
 
 class Devices(NamedTuple):
@@ -90,7 +90,15 @@ def stream_of(device: Any, number: int) -> Any:
         "memory_fraction": SIDE_MEMORY,
         "visible_devices": [device.local_hardware_id],
     }
-    return xla_client.make_c_api_client("cuda", options).local_devices()[0]
+    try:
+        return xla_client.make_c_api_client("cuda", options).local_devices()[0]
+    except RuntimeError:  # Programs then take turns, and give the same results.
+        return device
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """JAX raises a `RuntimeError` at a program's first call, and later a `ValueError`."""
+    return isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
 
 
 def warn_of_idle_gpu() -> None:

@@ -17,6 +17,7 @@ from rlcmp.accelerator.target import tracing_for
 from rlcmp.cpu import switch
 from rlcmp.cpu.known_forms import ELEMENTWISE
 from rlcmp.numerics.tracing import equations
+from rlcmp.system.cores import usable_cores
 
 Marker = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Marks the hot function of a program. The first array that it returns must be a computed one."""
@@ -39,7 +40,7 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-_compilers = ThreadPoolExecutor(thread_name_prefix="rlcmp-compile")
+_compilers = ThreadPoolExecutor(min(max(usable_cores(), 4), 16), "rlcmp-compile")
 
 
 def compile_program(

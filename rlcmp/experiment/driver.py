@@ -19,7 +19,7 @@ from rlcmp.experiment.folder import Store
 from rlcmp.experiment.metric_rows import metrics_table
 from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan, Seeds
-from rlcmp.experiment.rounds import next_seeds, opening_seeds
+from rlcmp.experiment.rounds import finished_seeds, next_seeds, opening_seeds
 from rlcmp.experiment.rows import runs_table, within
 from rlcmp.experiment.scoring import chance_score
 from rlcmp.experiment.sweep import Sweep, sweeping
@@ -68,7 +68,7 @@ class _Experiment:
         tuner = Tuner(plan, store.manifest.tuned_for, self._random_play)
         seeds = opening_seeds(plan, store.manifest)
         while True:
-            trained = placement(plan).ahead_of(seeds)
+            trained = placement(plan).ahead_of(seeds, finished_seeds(store.batches))
             sweep.progress.aim_at(plan.total_steps(trained))
             for runs in tuner.stages(trained, store.batches):
                 sweep.train(runs)

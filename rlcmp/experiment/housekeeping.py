@@ -57,12 +57,15 @@ def clear_away(path: Path, reason: str | None) -> None:
 
 
 def _misfit(batch: Batch, plan: Plan, seeds: Seeds) -> str | None:
-    if any(run.seed >= seeds.get((run.task, run.method), 0) for run in batch.runs):
+    asked = [run.seed < seeds.get((run.task, run.method), 0) for run in batch.runs]
+    # Seeds that were trained ahead may share a batch with those of a verdict.
+    is_known = all((run.task, run.method) in seeds for run in batch.runs)
+    if not (all(asked) or (batch.finished and is_known and any(asked))):
         return "has runs that the config no longer asks for"
     if batch.finished:
         return None
     if not batch.made_by:
         return "was left unfinished by rlcmp 0.1.0, and is trained again"
-    if len(batch.runs) > 1.5 * placement(plan).sites[plan.structure(batch.runs[0])].batch_size:
+    if len(batch.runs) > 1.5 * placement(plan).site(plan.structure(batch.runs[0])).batch_size:
         return "is too large for these devices, and is trained again"
     return None

@@ -96,6 +96,13 @@ class StoredExperiment:
         try:
             with devices.on_the_cpu():
                 scored = [(x.runs, self._score(x, assessor, progress)) for x in self.batches]
+        except Exception as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            raise InputError(
+                "the device ran out of memory. Lower evaluation.repeats or evaluation.episodes, "
+                "or add --set device=cpu."
+            ) from None
         finally:
             progress.close()
         return within(self.plan, runs_table(self.plan, scored), self.manifest.seeds_of_pairs())
@@ -160,7 +167,7 @@ class StoredExperiment:
         found, device = devices.accelerators(), str(self.plan.config.settings.device)
         if device == "auto":
             device = found.platform if found and found.platform == batch.platform else "cpu"
-        site = self._placements(device).sites[structure]
+        site = self._placements(device).site(structure)._replace(stream=0)
         assessor, evaluations = make(structure, site, site.layout_of(batch)), []
         identities = self.plan.identities(batch.runs)
         stored = batch.read_policies(structure.trainer.policy_shapes)

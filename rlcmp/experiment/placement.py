@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rlcmp.accelerator import devices
@@ -49,8 +50,13 @@ class Placement:
         self.cores, self.accelerators = devices.cores(), devices.chosen_accelerators(self._device)
         self._structures: dict[tuple[str, str], set[Structure]] = defaultdict(set)
         self.demands = self._demands()
-        self.sites = self._on_accelerators(self.accelerators) if self.accelerators else {}
-        self.sites |= self._on_cores([x for x in self.demands if x not in self.sites])
+        self.sites = self._placed(list(self.demands))
+
+    def site(self, structure: Structure) -> Site:
+        if structure not in self.sites:  # Only a stored seed that is no longer asked for has it.
+            self.demands[structure] = Demand(1, 1, 1)
+            self.sites |= self._placed([structure])
+        return self.sites[structure]
 
     @property
     def cpu_batches(self) -> int:
@@ -70,9 +76,12 @@ class Placement:
         platforms = {site.platform for site in self.sites.values()}
         return [x for x in (self.accelerators, self.cores) if x and x.platform in platforms]
 
-    def ahead_of(self, seeds: Seeds) -> Seeds:
+    def ahead_of(self, seeds: Seeds, finished: Mapping[tuple[str, str], int]) -> Seeds:
         """The seeds to train for a round: on an accelerator, also later ones that are free."""
-        return {pair: self._ahead(*pair, count) for pair, count in seeds.items()}
+        return {
+            pair: count if finished.get(pair, 0) >= count else self._ahead(*pair, count)
+            for pair, count in seeds.items()
+        }
 
     def __str__(self) -> str:
         text = " and ".join(map(str, self.in_use()))
@@ -112,6 +121,10 @@ class Placement:
             demands[structure] = demand
         return demands
 
+    def _placed(self, structures: list[Structure]) -> dict[Structure, Site]:
+        sites = self._on_accelerators(structures, self.accelerators) if self.accelerators else {}
+        return sites | self._on_cores([x for x in structures if x not in sites])
+
     def _on_cores(self, structures: list[Structure]) -> dict[Structure, Site]:
         """A few runs that share lanes take as long on some cores as on all."""
         cores, sites = self.cores.members, {}
@@ -127,9 +140,11 @@ class Placement:
             sites[structure] = Site("cpu", own, width, capacity.cpu_batch_size(run, len(own)))
         return sites
 
-    def _on_accelerators(self, accelerators: Devices) -> dict[Structure, Site]:
+    def _on_accelerators(
+        self, structures: list[Structure], accelerators: Devices
+    ) -> dict[Structure, Site]:
         """Move structures over, those that gain most first, while the whole ends sooner for it."""
-        costs = {x: _Cost(x, demand, len(self.cores.members)) for x, demand in self.demands.items()}
+        costs = {x: _Cost(x, self.demands[x], len(self.cores.members)) for x in structures}
         on_cpu = all_on_cpu = sum(x.on_cpu for x in costs.values())
         computing = 0.0
         loads: dict[tuple[object, int], float] = defaultdict(lambda: _COMPILING_SECONDS)

@@ -1,14 +1,13 @@
 """Keep runs of different code out of one sample."""
 
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 
 from rlcmp.experiment.fingerprints import Blame, Change, changes, fingerprints, place_of
 from rlcmp.experiment.format_1_fingerprints import upgraded_fingerprints
 from rlcmp.experiment.plan import Plan
-from rlcmp.experiment.rounds import opening_seeds
+from rlcmp.experiment.rounds import finished_seeds, opening_seeds
 from rlcmp.store.batch import Batch
 from rlcmp.store.manifest import Manifest
 from rlcmp.store.records import RunName
@@ -67,8 +66,7 @@ def _pairs_to_train(
     seeds = opening_seeds(plan, manifest)
     if not manifest.complete or manifest.looks[-1] != plan.look:
         seeds = {pair: max(count, seeds[pair]) for pair, count in plan.most_seeds().items()}
-    finished = [batch for batch in batches if batch.finished]
-    done = Counter((run.task, run.method) for x in finished if x.phase == "final" for run in x.runs)
+    done = finished_seeds(batches)
     pending = {pair for pair, count in seeds.items() if done[pair] < count}
     # Only the record of a lost batch could tell whose trials it held.
     lost = sum(x["runs"] for x in manifest.batches.values()) > sum(len(x.runs) for x in batches)

@@ -4,10 +4,13 @@ The next round follows from the last one's seeds and scores alone, so resuming c
 """
 
 import bisect
+from collections import Counter
+from collections.abc import Iterable
 
 import pandas as pd
 
 from rlcmp.experiment.plan import Plan, Seeds
+from rlcmp.store.batch import Batch
 from rlcmp.store.manifest import Manifest
 
 
@@ -18,6 +21,11 @@ def opening_seeds(plan: Plan, manifest: Manifest) -> Seeds:
         rounds = plan.look[task].rounds
         seeds[task, method] = rounds[bisect.bisect_left(rounds, stored.get((task, method), 0))]
     return seeds
+
+
+def finished_seeds(batches: Iterable[Batch]) -> Counter[tuple[str, str]]:
+    finals = (batch for batch in batches if batch.finished and batch.phase == "final")
+    return Counter((run.task, run.method) for batch in finals for run in batch.runs)
 
 
 def next_seeds(plan: Plan, seeds: Seeds, still_open: pd.DataFrame) -> Seeds:

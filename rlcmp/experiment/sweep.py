@@ -3,11 +3,15 @@
 import functools
 import importlib
 import math
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import jax
 
+from rlcmp.accelerator.devices import is_out_of_memory
 from rlcmp.engine.layout import Layout
 from rlcmp.errors import InputError, Interrupted, located, notify
 from rlcmp.experiment import hosts, provenance
@@ -49,6 +53,8 @@ class Sweep:
         self.progress = supervision.progress
         self._placement, self._assessors = placement(plan), functools.cache(Assessor)
         self._has_begun, self._failed = False, list[Batch]()
+        self._turns: dict[Any, threading.Lock] = {}
+        self._compiling: set[Future[Any]] = set()
 
     def train(self, runs: list[RunName]) -> None:
         """Finish the stored batches, and new ones for the `runs` that those lack.
@@ -82,7 +88,7 @@ class Sweep:
     def _add_batches(self, runs: list[RunName]) -> None:
         parts = []
         for structure, group in self._plan.group(runs).items():
-            site = self._placement.sites[structure]
+            site = self._placement.site(structure)
             size = min(site.batch_size, math.ceil(len(group) / jax.process_count()))
             parts += [(group[first : first + size], site) for first in range(0, len(group), size)]
         self._store.add_batches(parts)
@@ -103,17 +109,19 @@ class Sweep:
                         importlib.import_module(name)
                     crew.start(site.queue, functools.partial(self._finish, batch, assessor))
         finally:
+            for program in self._compiling:  # Else Python would wait for them all at its exit.
+                program.cancel()
             for batch in self._failed:
                 self._store.set_aside_short_trials(batch)
 
     def _site(self, batch: Batch) -> Site:
-        return self._placement.sites[self._plan.structure(batch.runs[0])]
+        return self._placement.site(self._plan.structure(batch.runs[0]))
 
     def _prepared(self, batch: Batch, site: Site, layout: Layout) -> Assessor:
         """With its programs traced, and on their way through the compiler."""
         assessor = self._assessors(self._plan.structure(batch.runs[0]), site, layout)
         with self._blamed_on(batch):
-            assessor.programs.prepare()
+            self._compiling.update(assessor.programs.prepare())
         return assessor
 
     def _finish(self, batch: Batch, assessor: Assessor) -> None:
@@ -141,9 +149,13 @@ class Sweep:
                 compiled(program, self._supervision.stop)
             if can_yield and (excess := assessor.programs.peak_bytes() / site.allowance) > 1:
                 return excess
-            BatchTraining(batch, assessor, self._plan, self._supervision).finish()
-        except jax.errors.JaxRuntimeError as error:
-            if not site.memory or "RESOURCE_EXHAUSTED" not in str(error):
+            with ExitStack() as turns:
+                # Queues may meet on a device, and each counts on all the memory of its main stream.
+                for device in site.devices if site.memory and not site.stream else ():
+                    turns.enter_context(self._turns.setdefault(device, threading.Lock()))
+                BatchTraining(batch, assessor, self._plan, self._supervision).finish()
+        except Exception as error:
+            if not (site.memory and is_out_of_memory(error)):
                 raise
             if not can_yield:
                 raise InputError(

@@ -83,6 +83,7 @@ class BatchTraining:
         """Train to the end, or until a signal, after which the same call goes on."""
         self._begin()
         try:
+            self._evaluate_if_due()
             for evaluation in (tick for tick in self._evaluations if tick > self._tick):
                 while self._tick < evaluation:
                     self._checkpoint_if_needed()
@@ -121,10 +122,13 @@ class BatchTraining:
     def _take_snapshot(self) -> None:
         take, pairs = self._programs.snapshot.result(), zip(self._runs, self._slabs, strict=True)
         slabs = [Snapshot._make((*take(run, slab.arrays), run.ticks)) for run, slab in pairs]
-        self._waiting[self._tick] = snapshot = self._layout.gather(slabs, self._count)
+        self._waiting[self._tick] = self._layout.gather(slabs, self._count)
+        self._evaluate_if_due()
+
+    def _evaluate_if_due(self) -> None:
         # Only the evaluations can tell whether a fault is an error, and that should not wait.
-        is_faulty = (snapshot.health.fault != 0) & ~_has_diverged(snapshot.health)
-        if len(self._waiting) >= self._assessor.snapshots or is_faulty.any():
+        faulty = ((x.health.fault != 0) & ~_has_diverged(x.health) for x in self._waiting.values())
+        if len(self._waiting) >= self._assessor.snapshots or any(map(np.any, faulty)):
             self._evaluate()
 
     def _evaluate(self) -> None:
