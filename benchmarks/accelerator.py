@@ -1,9 +1,9 @@
 """Check and time rlcmp on an accelerator, beside this machine's CPU, plain JAX and rejax.
 
-    pip install ".[test,cuda]" rejax==0.1.3 gymnax==0.0.9
+    pip install ".[test,cuda]" rejax==0.1.3 gymnax==0.0.9    # rejax needs Python 3.14 or earlier
     python benchmarks/accelerator.py [tests|workloads|peers|commands]...
 
-On an H100 it takes under ten minutes. With no accelerator it does the same on the CPU, at a small
+It is sized for ten minutes on an H100. With no accelerator it does the same on the CPU, at a small
 size. Each part is a process of its own, with a cold compilation cache.
 """
 

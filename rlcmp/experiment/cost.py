@@ -1,6 +1,6 @@
 """Rough times for a structure on a core and on an accelerator. They follow from sizes alone.
 
-The rates are fitted to an Intel Xeon and an NVIDIA H100, by `benchmarks/accelerator.py`.
+The rates are an AMD EPYC's and an NVIDIA H100's. `benchmarks/accelerator.py` checks them.
 """
 
 from typing import NamedTuple
