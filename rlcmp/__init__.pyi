@@ -1,3 +1,5 @@
+from .accelerator.loops import cond as cond
+from .accelerator.loops import scan as scan
 from .api import dry_run as dry_run
 from .api import evaluate as evaluate
 from .api import load as load

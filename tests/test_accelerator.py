@@ -29,6 +29,7 @@ from rlcmp.accelerator import devices
 from rlcmp.accelerator.options import gpu_options
 from rlcmp.config.parsing import parse_config
 from rlcmp.config.source import read_source
+from rlcmp.cpu import kernel
 from rlcmp.engine.evaluation import BLOCK, LAST_STEP, Play
 from rlcmp.engine.layout import Layout
 from rlcmp.engine.packing import blanks
@@ -52,7 +53,11 @@ def card(members=2, streams=1, memory=60 * 10**9):
 
 @pytest.fixture
 def accelerator(monkeypatch):
-    found = devices.accelerators() or card()
+    if (found := devices.accelerators()) is None:
+        found = card()
+        # A CPU only stands in, so there is no need to wait for its code to be optimised.
+        quickly = {"xla_backend_optimization_level": 0}
+        monkeypatch.setattr(kernel, "gpu_options", lambda jaxpr: gpu_options(jaxpr) | quickly)
     monkeypatch.setattr(devices, "accelerators", lambda: found)
     return found
 
@@ -142,9 +147,9 @@ def test_an_experiment_gives_the_cpus_results_and_opens_without_the_accelerator(
 
 
 @pytest.mark.jax_version
-def test_side_streams_change_no_result(monkeypatch):
+def test_side_streams_change_no_result(accelerator, monkeypatch):
     """Without a GPU, other clients of the CPU stand in for those of the streams."""
-    if (found := devices.accelerators()) is None:
+    if (found := accelerator).members[0].platform == "cpu":
         found, clients = card(1, streams=3), [xla_client.make_cpu_client() for _ in range(3)]
         monkeypatch.setattr(sites, "stream_of", lambda x, n: clients[n].devices()[0] if n else x)
     config, tables = TABLES | {"methods": TABLES["methods"] | {"c": TABLE | {"workers": 4}}}, []

@@ -97,8 +97,8 @@ class Store:
             made_by = {
                 place: fingerprints(self._plan)[place] for place in provenance.places_of(runs)
             }
-            shape = len(site.devices), site.width_for(len(runs)), site.platform
-            new.append(Batch(path, runs, *shape, made_by=made_by))
+            shape = len(site.devices), site.width_for(len(runs))
+            new.append(Batch(path, runs, *shape, made_by=made_by, platform=site.platform))
             number += 1
         self.batches += new
         if not all(batch.finished for batch in self.batches):

@@ -51,7 +51,6 @@ class Batch:
     runs: list[RunName]
     devices: int
     width: int
-    platform: str = "cpu"
     scores: list[Scores] = field(default_factory=list)
     policies: list[Saved] = field(default_factory=list)
     state: Saved | None = None
@@ -63,6 +62,7 @@ class Batch:
     """The versions and device of each process that has trained it, without repeats."""
     metrics: int | None = None
     """The checksum of its metrics, if they are kept."""
+    platform: str = "cpu"
 
     @property
     def number(self) -> int:

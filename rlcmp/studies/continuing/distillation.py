@@ -94,7 +94,7 @@ def distil(contrast: Contrast) -> pd.DataFrame:
         fit_key, play_key = jax.random.split(key)
         fit = fit_linear(jnp.asarray(screens), values, fit_key)
         policy, play = _NETWORK.greedy_policy(fit.params), Play(size["repeats"])
-        return fit.error, evaluate(_SPEC, policy, play_key, size["steps"], play)
+        return fit.error, evaluate(_SPEC, policy, play_key, size["steps"], play).tally
 
     screens, columns = all_screens(), {}
     for criterion, runs in closest_pairs(contrast).items():
