@@ -130,9 +130,10 @@ def peers(platform: str) -> None:
             ours, score = timed(command)[0], pd.read_csv(f"{folder}/out/runs.csv")["score"].mean()
         rows.append([name, theirs, ours, theirs / ours, peer["score"], score])
         rows[-1].append(peer["steps_per_second"] / 1e6)
-    # Only now does this process take the accelerator. It finds the programs in the cache.
+    # Only now does this process take the accelerator. Like rejax's, its rate is of training.
     for row, config in zip(rows, configs.values(), strict=True):
-        rate = Timer(config, platform).steps_per_second() / 1e6
+        least = config["evaluation"] | {"episodes": 1}
+        rate = Timer(config | {"evaluation": least}, platform).steps_per_second() / 1e6
         row += [rate, rate / row[-1]]
     headers = [f"{runs} seeds", "whole, s: rejax", "rlcmp", "ratio", "score: rejax", "rlcmp"]
     headers += ["steady, M steps/s: rejax", "rlcmp", "ratio"]
