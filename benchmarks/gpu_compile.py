@@ -87,7 +87,7 @@ def count_plan(plan: Plan, dump: Path) -> tuple[list[list[Any]], float]:
         streams: Counter[Any] = Counter()
         for structure, group in plan.group(runs).items():
             site, trainer, entry = (
-                placement(plan).sites[structure],
+                placement(plan).site(structure),
                 structure.trainer,
                 structure.entry,
             )

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 
+from rlcmp.accelerator.target import TESTED_JAX
 from rlcmp.errors import InputError, tell
 
 STREAMS = 8
 """Of each GPU. The driver has as many queues to it, unless it is told otherwise."""
 SIDE_MEMORY = 0.03
 """The share of a GPU's memory that each side stream may take. JAX keeps 75% for its own."""
-_SIDE_STREAMS_JAX = ("0.11.2", "0.12.2")
-"""Side streams lean on jaxlib's way of making clients, which is the same in these."""
 
 
 class Devices(NamedTuple):
@@ -51,7 +50,7 @@ def accelerators() -> Devices | None:
         return None
     has_side_streams = (
         "cuda" in members[0].client.platform_version
-        and jax.__version__ in _SIDE_STREAMS_JAX
+        and jax.__version__ in TESTED_JAX  # They lean on jaxlib's way of making clients.
         and jax.process_count() == 1
     )
     memory = (members[0].memory_stats() or {}).get("bytes_limit", 2**33)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from rlcmp.accelerator.target import is_accelerator
@@ -41,6 +42,19 @@ def cond(flag: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
     if not is_accelerator():
         return lax.cond(flag, if_true, if_false)
     return jax.tree.map(partial(jnp.where, flag), if_true(), if_false())
+
+
+def pieces(vector: Any) -> list[Any]:
+    """A short vector to carry through a loop: whole for a CPU, and else element by element.
+
+    Arrays of one shape fuse into one kernel, over several passes too.
+    """
+    if not is_accelerator():
+        return [vector]
+    if isinstance(vector, np.ndarray):
+        return list(vector)
+    # Slices would take a kernel each.
+    return [jnp.where(jnp.arange(len(vector)) == x, vector, 0).sum() for x in range(len(vector))]
 
 
 def while_any(

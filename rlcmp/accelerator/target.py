@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import jax
 
+TESTED_JAX = ("0.11.2", "0.12.2")
+"""A version joins these once `benchmarks/differential.py` and the tests pass on it."""
+
 _platform = jax.make_user_context("cpu")  # JAX keeps the traces of each value apart.
 
 

@@ -39,6 +39,8 @@ _CPU_OPTIONS = {
     # handing anything but a matrix product to a library.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # Each piece of a program's code costs the compiler time, which only another core makes up for.
+    "xla_cpu_parallel_codegen_split_count": usable_cores(),
 }
 _compilers = ThreadPoolExecutor(min(max(usable_cores(), 4), 16), "rlcmp-compile")
 

@@ -7,12 +7,10 @@ from contextvars import ContextVar
 
 import jax
 
-from rlcmp.accelerator.target import is_accelerator, traced_platform
+from rlcmp.accelerator.target import TESTED_JAX, is_accelerator, traced_platform
 from rlcmp.errors import InputError, notify
 
 VARIABLE = "RLCMP_FAST_CPU"
-TESTED_JAX = ("0.11.2", "0.12.2")
-"""A version joins these once `benchmarks/differential.py` and the tests pass on it."""
 
 _suspended = ContextVar("suspended", default=False)
 

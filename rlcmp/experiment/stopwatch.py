@@ -31,7 +31,7 @@ def estimate_seconds(plan: Plan) -> float:
     for structure, group in plan.group(runs).items():
         pairs = ((run.task, run.method) for run in group)
         worth = sum(seeds[pair] * (plan.trials[pair[1]] + 1) / settings[pair] for pair in pairs)
-        site = placement(plan).sites[structure]
+        site = placement(plan).site(structure)
         assessor = Assessor(structure, site, site.layout(len(group)))
         seconds += worth * seconds_for_each(plan, assessor, group)
     return seconds

@@ -3,29 +3,27 @@
 import functools
 import importlib
 import math
-import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
-from rlcmp.accelerator.devices import is_out_of_memory
 from rlcmp.engine.layout import Layout
-from rlcmp.errors import InputError, Interrupted, located, notify
+from rlcmp.errors import InputError, Interrupted, located
 from rlcmp.experiment import hosts, provenance
 from rlcmp.experiment.assessor import Assessor
 from rlcmp.experiment.crew import Crew
 from rlcmp.experiment.fingerprints import place_of
 from rlcmp.experiment.folder import Store
-from rlcmp.experiment.pacing import compiled
+from rlcmp.experiment.narrowing import train_or_narrow
 from rlcmp.experiment.placement import placement
 from rlcmp.experiment.plan import Plan
 from rlcmp.experiment.progress import Progress
 from rlcmp.experiment.signals import stop_requests
 from rlcmp.experiment.sites import Site
-from rlcmp.experiment.training import BatchTraining, Supervision
+from rlcmp.experiment.training import Supervision
 from rlcmp.store.batch import Batch, read_batch
 from rlcmp.store.records import RunName
 
@@ -53,7 +51,6 @@ class Sweep:
         self.progress = supervision.progress
         self._placement, self._assessors = placement(plan), functools.cache(Assessor)
         self._has_begun, self._failed = False, list[Batch]()
-        self._turns: dict[Any, threading.Lock] = {}
         self._compiling: set[Future[Any]] = set()
 
     def train(self, runs: list[RunName]) -> None:
@@ -131,41 +128,10 @@ class Sweep:
         if (used := provenance.libraries(site.devices[0].device_kind)) not in batch.libraries:
             batch.libraries.append(used)
         with self._blamed_on(batch):
-            if (excess := self._train_unless_too_wide(batch, assessor)) is None:
-                return
-        vars(batch).update(vars(read_batch(batch.folder) or batch))
-        # JAX's own stream has more memory, and the same width there changes no result.
-        width = layout.width if site.stream else layout.width / 2 ** math.ceil(math.log2(excess))
-        site = site._replace(stream=0)
-        layout = site.layout(len(batch.runs)).narrowed(math.ceil(width))
-        self._finish(batch, self._prepared(batch, site, layout))
-
-    def _train_unless_too_wide(self, batch: Batch, assessor: Assessor) -> float | None:
-        """Finish the batch, or else give how many times too much memory it takes."""
-        width, site = assessor.layout.width, assessor.site
-        can_yield = bool(site.memory) and (width > 1 or site.stream > 0)
-        try:
-            for program in assessor.programs.prepare():
-                compiled(program, self._supervision.stop)
-            if can_yield and (excess := assessor.programs.peak_bytes() / site.allowance) > 1:
-                return excess
-            with ExitStack() as turns:
-                # Queues may meet on a device, and each counts on all the memory of its main stream.
-                for device in site.devices if site.memory and not site.stream else ():
-                    turns.enter_context(self._turns.setdefault(device, threading.Lock()))
-                BatchTraining(batch, assessor, self._plan, self._supervision).finish()
-        except Exception as error:
-            if not (site.memory and is_out_of_memory(error)):
-                raise
-            if not can_yield:
-                raise InputError(
-                    "the accelerator ran out of memory for a single run. End what else uses it, "
-                    "or add --set device=cpu."
-                ) from None
-            if not site.stream:
-                notify(f"the accelerator lacks the memory for {width:,} runs, and takes half.")
-            return 2
-        return None
+            retry = train_or_narrow(batch, assessor, self._plan, self._supervision)
+        if retry is not None:
+            vars(batch).update(vars(read_batch(batch.folder) or batch))
+            self._finish(batch, self._prepared(batch, *retry))
 
     @contextmanager
     def _blamed_on(self, batch: Batch) -> Iterator[None]:

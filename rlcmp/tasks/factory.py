@@ -3,12 +3,13 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rlcmp.accelerator.loops import pieces
 from rlcmp.numerics import noise
 from rlcmp.options.declaration import Depends, option
 from rlcmp.tasks.base import Step, Task
@@ -45,8 +46,9 @@ class _Shift(NamedTuple):
     """A decision in progress. Times count from its start."""
 
     events: Array
-    stock: Array
-    next_demands: Array
+    stock: Any
+    next_demands: Any
+    """In the loop over events, both are in `pieces`."""
     next_item: Array
     income: Array
     over: Array
@@ -132,8 +134,7 @@ class Factory(Task):
         self, state: FactoryState, action: Array, key: Array, stops: Array, serviced_at: Array
     ) -> _Shift:
         """Go from event to event until the buffer is full, or the machine `stops` and is back."""
-        products = jnp.arange(self.products)
-        made = products == action
+        products = pieces(np.arange(self.products))
         capacity = jnp.asarray(CAPACITIES, jnp.float32)[action]
 
         item_scale = (action + 1.0) / ITEM_SHAPE
@@ -149,33 +150,44 @@ class Factory(Task):
         def next_event(shift: _Shift) -> _Shift:
             event = shift.events + 1
             working = shift.next_item < stops
-            wanted = shift.next_demands.argmin()
-            is_demand = shift.next_demands.min() <= jnp.where(working, shift.next_item, serviced_at)
+            soonest = functools.reduce(jnp.minimum, [x.min() for x in shift.next_demands])
+            firsts = zip(shift.next_demands, products, strict=True)
+            wanted = functools.reduce(
+                jnp.minimum,
+                [jnp.where(x == soonest, own, self.products).min() for x, own in firsts],
+            )
+            is_demand = soonest <= jnp.where(working, shift.next_item, serviced_at)
             is_item = working & ~is_demand
-            asked = is_demand & (products == wanted)
-            sold = asked & (shift.stock > 0)
-            full = jnp.where(made, shift.stock, 0).sum() + 1 >= capacity
-            added = is_item & made & (shift.stock < capacity)
             gap, item = waits(event, is_demand, wanted)
+            stocks, demands, income, made_so_far = [], [], shift.income, jnp.float32(0)
+            for own, stock, demand in zip(products, shift.stock, shift.next_demands, strict=True):
+                asked, made = is_demand & (own == wanted), own == action
+                sold = asked & (stock > 0)
+                stocks.append(stock - sold + (is_item & made & (stock < capacity)))
+                demands.append(demand + jnp.where(asked, gap, 0))
+                income += jnp.where(sold, np.array(PRICES)[own], 0).sum()
+                made_so_far += jnp.where(made, stock, 0).sum()
+            full = made_so_far + 1 >= capacity
             return _Shift(
                 events=event,
-                stock=shift.stock - sold + added,
-                next_demands=shift.next_demands + jnp.where(asked, gap, 0),
+                stock=stocks,
+                next_demands=demands,
                 next_item=shift.next_item + jnp.where(is_item & ~full, item, 0),
-                income=shift.income + jnp.where(sold, np.array(PRICES[: self.products]), 0).sum(),
+                income=income,
                 over=~is_demand & (full | ~working),
             )
 
         first = jnp.int32(1)
         start = _Shift(
             first,
-            state.stock,
-            state.next_demands,
+            pieces(state.stock),
+            pieces(state.next_demands),
             waits(first, jnp.bool_(False), action)[1],
             jnp.float32(0),
             jnp.bool_(False),
         )
-        return lax.while_loop(lambda shift: ~shift.over, next_event, start)
+        end = lax.while_loop(lambda shift: ~shift.over, next_event, start)
+        return end._replace(stock=jnp.hstack(end.stock), next_demands=jnp.hstack(end.next_demands))
 
     def _demand_gap(self, product: Array, word: Array) -> Array:
         if self.demand == "poisson_gaps":
