@@ -13,6 +13,7 @@ TASKS = {
     "queue": "rlcmp.tasks.queue:Queue",
     "factory": "rlcmp.tasks.factory:Factory",
     "rain": "rlcmp.tasks.rain:Rain",
+    "regulator": "rlcmp.tasks.regulator:Regulator",
     "pomdp": "rlcmp.tasks.pomdp.task:Pomdp",
     "gymnax": "rlcmp.tasks.adapters.gymnax:Gymnax",
 }
@@ -24,6 +25,9 @@ METHODS = {
     "random_search": "rlcmp.methods.genetic:RandomSearch",
     "pqn": "rlcmp.methods.pqn:Pqn",
     "ppo": "rlcmp.methods.ppo:Ppo",
+    "dqn": "rlcmp.methods.dqn:Dqn",
+    "sac": "rlcmp.methods.sac:Sac",
+    "td3": "rlcmp.methods.td3:Td3",
     "evolution": "rlcmp.methods.evolution:Evolution",
 }
 

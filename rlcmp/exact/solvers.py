@@ -14,6 +14,7 @@ from rlcmp.exact.finite import solve_finite
 from rlcmp.exact.policy_search import solve_enumerable
 from rlcmp.exact.queue import solve_queue
 from rlcmp.exact.rain import solve_rain
+from rlcmp.exact.regulator import solve_regulator
 from rlcmp.exact.solution import Solution
 from rlcmp.system.cache import cache_folder, code_checksum
 from rlcmp.system.files import write_json
@@ -22,6 +23,7 @@ from rlcmp.tasks.base import EnumerableTask, Task
 from rlcmp.tasks.finite import FiniteTask
 from rlcmp.tasks.queue import Queue
 from rlcmp.tasks.rain import Rain
+from rlcmp.tasks.regulator import Regulator
 from rlcmp.tasks.spaces import Dict
 from rlcmp.tasks.spec import TaskSpec
 
@@ -30,6 +32,7 @@ _SOLVERS: dict[type, Callable[[Any, bool], Solution]] = {
     Acp: solve_enumerable,
     Queue: solve_queue,
     Rain: solve_rain,
+    Regulator: solve_regulator,
 }
 _GENERAL_SOLVERS: dict[type, Callable[[Any, bool], Solution]] = {
     EnumerableTask: solve_enumerable,
@@ -59,7 +62,8 @@ def _solve(task: Task, *, quick: bool) -> Solution:
     general = (solver for kind, solver in _GENERAL_SOLVERS.items() if isinstance(task, kind))
     solver = _SOLVERS.get(type(task)) or next(general, None)
     spec = TaskSpec.of(task)
-    if solver is None or spec.has_mask or spec.is_continuous or isinstance(spec.observations, Dict):
+    is_plain = not (spec.has_mask or spec.is_continuous or isinstance(spec.observations, Dict))
+    if solver is None or not (is_plain or type(task) in _SOLVERS):
         return Solution("no solver knows this task")
     with on_the_cpu():
         solution = solver(task, quick)

@@ -1,16 +1,17 @@
 """The options by which a method chooses its networks."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from rlcmp.errors import InputError
-from rlcmp.models.heads import ActionValues, Head
+from rlcmp.models.heads import ActionValue, ActionValues, Head
 from rlcmp.models.network import Network
 from rlcmp.models.table import Table
 from rlcmp.models.torsos import Cnn, Gru, Mlp, Torso, UsersModule
 from rlcmp.options.declaration import AllBut, Depends, option
 from rlcmp.options.references import Custom
 
+_HIDDEN = (64, 64)
 _LAYERED = {"model": ("mlp", "cnn", "gru")}
 
 
@@ -37,7 +38,7 @@ class Architecture:
         (8,), "Channels of each 3x3 convolution.", when={"model": ("cnn",)}, at_least=1
     )
     hidden: tuple[int, ...] = option(
-        Depends("model", {"cnn": (32,), "gru": (32,)}, (64, 64)),
+        Depends("model", {"cnn": (32,), "gru": (32,)}, _HIDDEN),
         "Widths of the dense layers. In a gru the last is that of its memory.",
         when=_LAYERED,
         at_least=1,
@@ -68,6 +69,11 @@ class Architecture:
 
     def network(self, head: Head) -> Network:
         """The network that ends in `head`, such as `ActionValues(task)`."""
+        is_layered = self.torso is None and self.model in ("mlp", "cnn")
+        if isinstance(head, ActionValue) and not (is_layered and self.head is None):
+            # The others cannot mix an action with the observation, and so shape only the actor.
+            layers: Any = {} if is_layered else {"model": "mlp", "hidden": _HIDDEN, "torso": None}
+            return replace(self, head=None, **layers).network(head)
         last_layer: Torso | None = None
         if self.head is not None:
             last_layer = UsersModule(self.head.target, "head", head.outputs)
@@ -86,7 +92,8 @@ class Architecture:
             return Table(space, head.outputs, self.initial_value)
         if self.model == "linear":
             return Torso()
-        layer_norm = isinstance(head, ActionValues) if self.layer_norm is None else self.layer_norm
+        has_action_values = isinstance(head, ActionValues | ActionValue)
+        layer_norm = has_action_values if self.layer_norm is None else self.layer_norm
         if self.model == "cnn":
             cnn = Cnn(self.hidden, self.activation, layer_norm, self.channels)
             cnn.check(space.feature_shapes())

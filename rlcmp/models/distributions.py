@@ -1,7 +1,7 @@
 """Distributions over the actions for one observation."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,31 @@ class Categorical(NamedTuple):
 
     def mode(self) -> Array:
         return self.logits.argmax()
+
+
+class SquashedGaussian(NamedTuple):
+    """A normal variable through tanh, and then stretched over a box."""
+
+    mean: Array
+    log_std: Array
+    """Both before the tanh."""
+    centre: Any
+    radius: Any
+
+    def at(self, normal: Array) -> tuple[Array, Array]:
+        """The action of a standard `normal` draw, and its log-density were the box [-1, 1]."""
+        drawn = self.mean + jnp.exp(self.log_std) * normal
+        # This is log(1 - tanh²), in a form that does not round to -inf.
+        log_slope = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))
+        log_prob = -0.5 * normal**2 - self.log_std - _LOG_SQRT_TAU - log_slope
+        return self.centre + self.radius * jnp.tanh(drawn), log_prob.sum()
+
+    def sample(self, key: Array) -> Array:
+        return self.at(noise.normals(key, self.mean.shape))[0]
+
+    def mode(self) -> Array:
+        """The action of the mean."""
+        return self.centre + self.radius * jnp.tanh(self.mean)
 
 
 class Gaussian(NamedTuple):

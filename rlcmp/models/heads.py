@@ -10,9 +10,11 @@ import numpy as np
 from jax import Array
 
 from rlcmp.errors import InputError
-from rlcmp.models.distributions import Categorical, Gaussian
+from rlcmp.models.distributions import Categorical, Gaussian, SquashedGaussian
 from rlcmp.tasks.spaces import Box
 from rlcmp.tasks.spec import TaskSpec
+
+_LOG_STD_RANGE = -5.0, 2.0
 
 
 class Head(ABC):
@@ -52,7 +54,7 @@ class ActionValues(Head):
         if task.is_continuous:
             raise InputError(
                 "this method gives each action a value, and the task's actions are a Box. "
-                "Use ppo, evolution, genetic or random_search."
+                "Use sac, td3, ppo, evolution, genetic or random_search."
             )
         super().__init__(task)
 
@@ -61,6 +63,18 @@ class ActionValues(Head):
 
     def greedy(self, result: Array) -> Array:
         return result.argmax()
+
+
+class ActionValue(StateValue):
+    """Q(s, a) for one real-valued action, which the network takes after the observation."""
+
+    def __init__(self, task: TaskSpec) -> None:
+        _require_bounds(task)
+        super().__init__(task)
+
+    def features(self, action: Array) -> Array:
+        centre, radius = _centre_and_radius(self.task.actions)
+        return ((action - centre) / radius).ravel()
 
 
 class StochasticPolicy(Head):
@@ -80,6 +94,25 @@ class StochasticPolicy(Head):
         return result.mode()
 
 
+class SquashedPolicy(StochasticPolicy):
+    """A `SquashedGaussian` on a bounded `Box`, whose width depends on the observation."""
+
+    def __init__(self, task: TaskSpec) -> None:
+        _require_bounds(task)
+        super().__init__(task)
+
+    @property
+    def outputs(self) -> int:
+        return 2 * super().outputs
+
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+        mean, width = outputs.reshape(2, *self.task.actions.shape)
+        lowest, highest = _LOG_STD_RANGE
+        # It starts near 0.
+        log_std = lowest + (highest - lowest) * nn.sigmoid(width + math.log(-lowest / highest))
+        return SquashedGaussian(mean, log_std, *_centre_and_radius(self.task.actions))
+
+
 class DeterministicPolicy(Head):
     """An action: the legal one with the highest output or, on a `Box`, the outputs through tanh."""
 
@@ -92,6 +125,19 @@ class DeterministicPolicy(Head):
 
     def greedy(self, result: Array) -> Array:
         return result
+
+
+def _require_bounds(task: TaskSpec) -> None:
+    if not task.is_continuous:
+        raise InputError(
+            "this method is for real-valued actions, and the task's are discrete. Use dqn, pqn, "
+            "ppo, q_learning, sarsa or a search of policies."
+        )
+    if not np.all(task.actions.finite_bounds()):
+        raise InputError(
+            "this method needs finite bounds on all actions. Give the task's Box some, or use ppo, "
+            "evolution, genetic or random_search."
+        )
 
 
 def _masked(outputs: Array, legal_actions: Array | None) -> Array:

@@ -13,7 +13,7 @@ from jax import Array, lax
 from rlcmp.cpu.fusion import materialise
 from rlcmp.cpu.lanes import vmap
 from rlcmp.errors import InputError
-from rlcmp.models.heads import Head, StochasticPolicy
+from rlcmp.models.heads import ActionValue, Head, StochasticPolicy
 from rlcmp.models.layers import Dense
 from rlcmp.models.normaliser import Normaliser
 from rlcmp.models.table import Table
@@ -105,7 +105,8 @@ class Network(_Runnable):
     def init(self, key: Array) -> Any:
         """Fresh parameters, beside any other flax variables, which are never trained."""
         example = Observation(self.task.observations.example(), memory=self.initial_memory)
-        return self._module.init(key, self._inputs({}, example.value), example)
+        inputs = self._with_action(self._inputs({}, example.value), self.task.blank_action())
+        return self._module.init(key, inputs, example)
 
     def observing(self, params: Any, observations: Observation, key: Array | None = None) -> Any:
         """`params` with `observations` [..., *shape] added to the statistics that normalise inputs.
@@ -135,7 +136,11 @@ class Network(_Runnable):
         after = space.map(lambda _, own, seen: own and own.plus(seen), before, values)
         return params | {_STATISTICS: after}
 
-    def step(self, params: Any, observation: Observation) -> tuple[Any, Any]:
+    def __call__(self, params: Any, observation: Observation, action: Any = None) -> Any:
+        """What the head gives for one observation. An `ActionValue` takes an `action` too."""
+        return self.step(params, observation, action)[0]
+
+    def step(self, params: Any, observation: Observation, action: Any = None) -> tuple[Any, Any]:
         if self.is_recurrent and not jax.tree.leaves(observation.memory):
             raise InputError(
                 "the network is recurrent, and the observation has no memory. Let the learner's "
@@ -143,7 +148,7 @@ class Network(_Runnable):
             )
         # No gradient reaches a user's `constants` or `batch_stats`.
         variables = filled_in(lax.stop_gradient(frozen(params)), params)
-        inputs = self._inputs(variables, observation.value)
+        inputs = self._with_action(self._inputs(variables, observation.value), action)
         variables.pop(_STATISTICS, None)
         result: Any = self._module.apply(variables, inputs, observation)
         return result
@@ -183,6 +188,11 @@ class Network(_Runnable):
         if isinstance(self.head, StochasticPolicy):
             policy.sample = sample
         return policy
+
+    def _with_action(self, inputs: Any, action: Any) -> Any:
+        if not isinstance(self.head, ActionValue):
+            return inputs
+        return {"observation": inputs, "action": self.head.features(action)}
 
     def _inputs(self, variables: Any, value: Any) -> Any:
         """A table's row, or a torso's features."""

@@ -72,6 +72,11 @@ def uniforms(key: Array, shape: tuple[int, ...]) -> Array:
     return uniform(words(key, jnp.arange(math.prod(shape)))[0]).reshape(shape)
 
 
+def normals(key: Array, shape: tuple[int, ...]) -> Array:
+    """Independent standard normal draws."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniforms(key, shape) - 1)
+
+
 def uniform(word: Array) -> Array:
     """A float32 in the open interval (0, 1), from the word's top 23 bits."""
     return ((word >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23

@@ -111,21 +111,33 @@ class Criterion:
         Args:
             state_value: what an observation is worth. "rvi" reads its gain off it.
         """
+        return self._terms(task, self.observing(task, state, transitions), transitions, state_value)
+
+    def observing(
+        self, task: TaskSpec, state: CriterionState, transitions: Transition
+    ) -> CriterionState:
+        """With the newest `transitions` [steps, workers] in the scales of time and of returns."""
         if state.durations is not None:
             state = state._replace(durations=state.durations.plus(transitions.duration))
-        elapsed, discount = self._clocks(task, transitions, transitions.duration / state.time_unit)
-        if state.returns is not None and state.return_scale is not None:
-            is_differential = task.horizon is None and self.criterion != "discounted"
-            kept = jnp.minimum(discount, _DIFFERENTIAL_MEMORY) if is_differential else discount
-            steps = transitions.reward, jnp.where(transitions.ended, 0, kept)
-            carried, returns = scan(_add_to_return, state.returns, steps)
-            state = state._replace(returns=carried, return_scale=state.return_scale.plus(returns))
-        gain_time = self._gain_time(task, state)
-        if state.reference is not None:
-            value = vmap(state_value)(state.reference).mean()
-            state = state._replace(gain=value * state.reward_unit / gain_time)
-        reward = transitions.reward - state.gain * gain_time * elapsed
-        return state, Terms(reward / state.reward_unit, elapsed, discount)
+        if state.returns is None or state.return_scale is None:
+            return state
+        _, discount = self._clocks(task, transitions, transitions.duration / state.time_unit)
+        is_differential = task.horizon is None and self.criterion != "discounted"
+        kept = jnp.minimum(discount, _DIFFERENTIAL_MEMORY) if is_differential else discount
+        steps = transitions.reward, jnp.where(transitions.ended, 0, kept)
+        carried, returns = scan(_add_to_return, state.returns, steps)
+        return state._replace(returns=carried, return_scale=state.return_scale.plus(returns))
+
+    def replayed(
+        self,
+        task: TaskSpec,
+        state: CriterionState,
+        batch: Any,
+        state_value: Callable[[Observation], Array],
+    ) -> tuple[CriterionState, Terms]:
+        """As `terms`, for the samples of a replayed `Batch`, in today's scales and gain."""
+        state, terms = self._terms(task, state, batch.steps, state_value)
+        return state, batch.joined(terms)
 
     def update_gain(
         self,
@@ -139,7 +151,7 @@ class Criterion:
         """After an update: "average" and "centered" move it by `beta` times the mean TD error.
 
         Args:
-            td_errors: [steps, workers].
+            td_errors: [steps, workers], or [samples].
             in_turn: move it once for each worker. A worker's errors are then corrected for the
                 moves before its turn, or all would mend the same gap, and together overshoot it.
         """
@@ -162,6 +174,21 @@ class Criterion:
         """In the task's units."""
         gain = {} if self.criterion == "discounted" else {"gain": state.gain}
         return {"value": values * state.reward_unit, **gain}
+
+    def _terms(
+        self,
+        task: TaskSpec,
+        state: CriterionState,
+        transitions: Transition,
+        state_value: Callable[[Observation], Array],
+    ) -> tuple[CriterionState, Terms]:
+        elapsed, discount = self._clocks(task, transitions, transitions.duration / state.time_unit)
+        gain_time = self._gain_time(task, state)
+        if state.reference is not None:
+            value = vmap(state_value)(state.reference).mean()
+            state = state._replace(gain=value * state.reward_unit / gain_time)
+        reward = transitions.reward - state.gain * gain_time * elapsed
+        return state, Terms(reward / state.reward_unit, elapsed, discount)
 
     def _clocks(
         self, task: TaskSpec, transitions: Transition, duration: Array

@@ -1,4 +1,4 @@
-"""Epsilon-greedy exploration, with a schedule for each worker."""
+"""Random actions: epsilon-greedy, with a schedule for each worker, or only at the start."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -46,6 +46,19 @@ class EpsilonGreedy:
             return final
         remaining = jnp.maximum(1 - clock.progress / self.epsilon_fraction, 0)
         return final + remaining * (self.epsilon_start - final)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmUp:
+    """A part that fills a replay buffer with random play before the policy takes over."""
+
+    warm_up: float = option(
+        0.05, "Fraction of the budget in which all actions are random.", at_least=0, at_most=1
+    )
+
+    def action(self, task: TaskSpec, chosen: Array, clock: Clock, key: Array) -> Array:
+        random_action = task.random_action(noise.bits(key)[0])
+        return jnp.where(clock.progress < self.warm_up, random_action, chosen)
 
 
 def epsilon_greedy(

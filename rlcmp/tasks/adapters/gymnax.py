@@ -25,7 +25,7 @@ _COMPANIONS = {
 
 
 class Gymnax(Task):
-    """Any gymnax environment with discrete actions. Further keys are its own parameters.
+    """Any gymnax environment. Further keys are its own parameters.
 
     Args:
         id: The environment's name in gymnax, such as "CartPole-v1".
@@ -45,22 +45,21 @@ class Gymnax(Task):
         with blaming(theirs):
             self._env, self._params = _make(gymnax, id, self._given)
         actions = self._env.action_space(self._params)
-        if not hasattr(actions, "n"):
-            raise InputError(
-                f"{id} has continuous actions, and rlcmp takes only discrete ones. Choose another "
-                "id."
-            )
-        self._actions = int(actions.n)
+        is_discrete = hasattr(actions, "n")
+        self._actions = int(actions.n) if is_discrete else _space(actions, tuple(actions.shape))
+        self._blank_action = np.int32(0) if is_discrete else np.zeros(actions.shape, np.float32)
         key = jax.random.key(0)
         # Some environments change a field's dtype between reset and step. We keep step's.
         with blaming(theirs):
             self._like = jax.eval_shape(
-                lambda: self._step(self._env.reset_env(key, self._params)[1], jnp.int32(0), key)[:2]
+                lambda: self._step(
+                    self._env.reset_env(key, self._params)[1], jnp.asarray(self._blank_action), key
+                )[:2]
             )
         self._space = _space(self._env.observation_space(self._params), self._like[0].shape)
 
     @property
-    def actions(self) -> int:
+    def actions(self) -> Any:
         return self._actions
 
     @property
@@ -107,7 +106,9 @@ class Gymnax(Task):
         def play(key: Array, action: Array) -> Any:
             return self.step(self.reset(key), action, key)
 
-        return f"{self.horizon} {jax.jit(play).lower(jax.random.key(0), jnp.int32(0)).as_text()}"
+        return (
+            f"{self.horizon} {jax.jit(play).lower(jax.random.key(0), self._blank_action).as_text()}"
+        )
 
     def _step(self, state: Any, action: Array, key: Array) -> Any:
         return self._env.step_env(key, state, action, self._params)
