@@ -22,6 +22,8 @@ from rlcmp.store.batch import Batch, Scores
 from rlcmp.store.checkpoints import Arrays
 
 _MAX_UNSAVED_BYTES = 2**28
+_SAVED_BYTES_A_SECOND = 10**8
+"""A guess, until the first checkpoint has been timed."""
 
 
 class CheckpointTimer:
@@ -29,8 +31,8 @@ class CheckpointTimer:
 
     shortest, longest = 2.0, 600.0
 
-    def __init__(self) -> None:
-        self.restart(0)
+    def __init__(self, state_bytes: int) -> None:
+        self.restart(state_bytes / _SAVED_BYTES_A_SECOND)
 
     def restart(self, seconds_to_save: float) -> None:
         self._due = time.monotonic() + min(max(40 * seconds_to_save, self.shortest), self.longest)
@@ -77,7 +79,8 @@ class BatchTraining:
         self._waiting: dict[int, Snapshot] = {}
         self._unsaved: dict[int, Arrays] = {}
         self._runs: list[Run] = []
-        self._pace, self._timer = Pace(), CheckpointTimer()
+        self._pace = Pace()
+        self._timer = CheckpointTimer(self._count * size_in_bytes(self._trainer.run_shapes))
 
     def finish(self) -> None:
         """Train to the end, or until a signal, after which the same call goes on."""
@@ -100,7 +103,6 @@ class BatchTraining:
         self._batch.commit(self._tick, None, self._unsaved)
 
     def _begin(self) -> None:
-        self._timer.restart(0)
         if self._batch.state is None:
             self._runs = [self._programs.start.result()(slab.arrays) for slab in self._slabs]
             return

@@ -23,6 +23,7 @@ from rlcmp.models.heads import ActionValues
 from rlcmp.models.network import Network
 from rlcmp.numerics.noise import fold_in
 from rlcmp.options.declaration import option, part
+from rlcmp.options.search import log_uniform
 from rlcmp.tasks.spec import Observation
 
 
@@ -41,11 +42,11 @@ class Dqn(Learner):
 
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
     architecture: Architecture = part(Architecture)
-    objective: Criterion = part(Criterion)
+    objective: Criterion = part(Criterion, beta=log_uniform(1e-3, 0.1))
     step_size: LearningRate = part(LearningRate)
     workers: int = option(8, "Copies of the task that share the model.", at_least=1, at_most=2**20)
     rollout: int = option(4, "Steps of each worker between updates.", at_least=1, at_most=2**20)
-    replay: Replay = part(Replay)
+    replay: Replay = part(Replay, n_steps=3)
     target: TargetNetwork = part(TargetNetwork)
     double: bool = option(True, "The target network values the action that the other one picks.")
     exploration: EpsilonGreedy = part(

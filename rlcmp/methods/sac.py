@@ -29,6 +29,7 @@ from rlcmp.models.heads import ActionValue, SquashedPolicy
 from rlcmp.models.network import Network, Pair
 from rlcmp.numerics.noise import fold_in, normals
 from rlcmp.options.declaration import option, part
+from rlcmp.options.search import log_uniform, one_minus_log_uniform
 from rlcmp.tasks.spec import Observation
 
 
@@ -49,8 +50,10 @@ class Sac(Learner):
 
     # The options of each part, such as model, gamma and learning_rate, are the learner's own.
     architecture: Architecture = part(Architecture)
-    objective: Criterion = part(Criterion)
-    step_size: LearningRate = part(LearningRate)
+    objective: Criterion = part(
+        Criterion, gamma=one_minus_log_uniform(5e-3, 0.07), beta=log_uniform(1e-3, 0.1)
+    )
+    step_size: LearningRate = part(LearningRate, learning_rate=log_uniform(1.5e-3, 1e-2))
     workers: int = option(8, "Copies of the task that share the model.", at_least=1, at_most=2**20)
     rollout: int = option(4, "Steps of each worker between updates.", at_least=1, at_most=2**20)
     replay: Replay = part(Replay)

@@ -88,6 +88,9 @@ class StochasticPolicy(Head):
             return Categorical(_masked(outputs, legal_actions))
         centre, radius = _centre_and_radius(box := self.task.actions)
         log_std = module.param("log_std", nn.initializers.zeros, box.shape, jnp.float32)
+        # Clipped actions make any width free, and an entropy bonus would raise it without end.
+        is_bounded = np.logical_and(*box.finite_bounds())
+        log_std = jnp.where(is_bounded, math.log(2) + nn.log_sigmoid(2 * log_std), log_std)
         return Gaussian(centre + radius * outputs.reshape(box.shape), np.log(radius) + log_std)
 
     def greedy(self, result: Categorical | Gaussian) -> Array:

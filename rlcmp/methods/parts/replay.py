@@ -69,14 +69,14 @@ class Replay:
         at_least=1,
         at_most=2**31 - 1,
     )
-    batch_size: int = option(128, "Samples in one gradient step.", at_least=1, at_most=2**20)
+    batch_size: int = option(64, "Samples in one gradient step.", at_least=1, at_most=2**20)
     gradient_steps: int = option(
         Auto(_default_gradient_steps, "40 times the root of steps in all, or one in 16 steps"),
         "After each rollout.",
         at_least=1,
         at_most=10_000,
     )
-    n_steps: int = option(3, "Rewards in a target, before it bootstraps.", at_least=1, at_most=100)
+    n_steps: int = option(1, "Rewards in a target, before it bootstraps.", at_least=1, at_most=100)
 
     def check(self, workers: int, rollout: int) -> None:
         if self.buffer_size < (least := workers * max(rollout, self.n_steps)):
