@@ -13,6 +13,8 @@ from tabulate import tabulate
 from timing import machine
 
 import rlcmp
+from rlcmp.config.settings import Evaluation
+from rlcmp.experiment.scoring import chance_score
 
 REGULATOR_SHARE = 0.95
 CASES = [
@@ -38,6 +40,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--out", type=Path, default=Path("runs/control"))
     arguments, rows = parser.parse_args(), []
+    regulator = rlcmp.make_task("regulator")
+    chance = chance_score(rlcmp.TaskSpec.of(regulator), Evaluation())
     for task, method, steps, aim in CASES:
         config = {
             "steps": steps,
@@ -48,8 +52,7 @@ def main() -> None:
         }
         results = rlcmp.run(config, arguments.out / f"{task}-{method}", progress=False)
         if aim is None:
-            facts = results.manifest.tasks[task]
-            aim = facts["random_play"] + REGULATOR_SHARE * (facts["optimum"] - facts["random_play"])
+            aim = chance + REGULATOR_SHARE * (rlcmp.solve(regulator).score - chance)
         scores = results.findings.evidence.final["score"]
         rows.append([task, method, f"{steps:,}", scores.mean(), scores.min(), aim])
     headers = ["task", "method", "steps", "mean", "worst seed", "aim"]

@@ -1,6 +1,6 @@
-"""Train agents with a peer library, on CartPole or Breakout. Prints one JSON line.
+"""Train agents with a peer library, as `peers.py` and others ask. Prints one JSON line.
 
-python peer_run.py ppo|ppo_breakout|pqn|open_es RUNS STEPS
+python peer_run.py ppo|ppo_breakout|pqn|sac|td3|dqn|open_es RUNS STEPS
 """
 
 import json
@@ -13,6 +13,21 @@ import jax.numpy as jnp
 SHARED = {"env": "CartPole-v1", "skip_initial_evaluation": True, "num_epochs": 5, "gamma": 0.99}
 SHARED |= {"learning_rate": 7.5e-4, "max_grad_norm": 0.5}
 
+# From rejax's own configs for these tasks.
+_PENDULUM = {"env": "Pendulum-v1", "num_envs": 1, "buffer_size": 10_000, "num_epochs": 1}
+_PENDULUM |= {"normalize_observations": True}
+REPLAYING = {
+    "sac": _PENDULUM
+    | {"fill_buffer": 256, "batch_size": 256, "learning_rate": 0.01, "polyak": 0.98}
+    | {"agent_kwargs": {"activation": "swish"}, "max_grad_norm": jnp.inf},
+    "td3": _PENDULUM
+    | {"fill_buffer": 1000, "batch_size": 100, "learning_rate": 1e-3, "polyak": 0.95}
+    | {"max_grad_norm": 100, "exploration_noise": 0.3, "target_noise": 0.2},
+    "dqn": {"agent": "DuelingQNetwork", "num_envs": 10, "buffer_size": 50_000, "fill_buffer": 5000}
+    | {"batch_size": 100, "max_grad_norm": 10, "learning_rate": 1e-3, "polyak": 0.98}
+    | {"exploration_fraction": 0.5},
+}
+
 
 def rejax_parts(name, steps):
     """The function that trains one run, and the one that scores its result."""
@@ -22,11 +37,13 @@ def rejax_parts(name, steps):
     if name == "ppo":
         own = {"num_envs": 5, "num_steps": 100, "num_minibatches": 5}
         own |= {"agent_kwargs": {"activation": "tanh"}}
+    elif name in REPLAYING:
+        own = REPLAYING[name]
     elif name == "ppo_breakout":
         own = SETTINGS["ppo"] | {"env": "Breakout-MinAtar"}
     else:
         own = {"num_envs": 16, "num_steps": 128, "num_minibatches": 16, "exploration_fraction": 0.3}
-    build = rejax.PQN.create if name == "pqn" else rejax.PPO.create
+    build = getattr(rejax, name.removesuffix("_breakout").upper()).create
     algorithm = build(total_timesteps=steps, eval_freq=steps, **SHARED | own)
     silent = algorithm.replace(eval_callback=lambda *_: ())
 

@@ -62,6 +62,7 @@ from .models.distributions import Gaussian as Gaussian
 from .models.distributions import SquashedGaussian as SquashedGaussian
 from .models.heads import ActionValue as ActionValue
 from .models.heads import ActionValues as ActionValues
+from .models.heads import BoundedPolicy as BoundedPolicy
 from .models.heads import DeterministicPolicy as DeterministicPolicy
 from .models.heads import SquashedPolicy as SquashedPolicy
 from .models.heads import StateValue as StateValue

@@ -29,6 +29,7 @@ REFERENCE = json.loads((ROOT / "tests" / "data" / "simulators.json").read_text()
 
 SMALL = {"hidden": [2], "channels": [1], "workers": 2, "rollout": 2, "population": 4}
 SMALL |= {"epochs": 1, "minibatches": 1, "fitness_steps": 3, "target_period": 8}
+SMALL |= {"batch_size": 16, "buffer_size": 256, "gradient_steps": 2}
 SEED_STEPS = 8 * 2_960 + 3 * 24_000
 """Of one method of `small_config`: its short runs, two full trials and the final run."""
 
@@ -64,6 +65,27 @@ def make_method(name, **options):
 def small_method(name, **options):
     known = options_of(catalog.find("method", name).target)
     return make_method(name, **{key: x for key, x in (SMALL | options).items() if key in known})
+
+
+CONTINUOUS = ("sac", "td3")
+
+
+def suited(task, name):
+    """The task or, for those methods, the same with a dial whose two halves are its two actions."""
+    if name not in CONTINUOUS:
+        return task
+
+    class Dialled(type(task)):
+        actions = rlcmp.Box(-3000, -1000, (1,))
+
+        def step(self, state, action, key):
+            return super().step(state, dial_action(action), key)
+
+    return Dialled(**vars(task))
+
+
+def dial_action(action):
+    return (action[..., 0] > -2000).astype(jnp.int32)
 
 
 def train(task, method, steps, seed=0):

@@ -42,7 +42,7 @@ from rlcmp.experiment.plan import Plan
 from rlcmp.store.records import RunName
 
 pytestmark = pytest.mark.usefixtures("without_figures")
-TABLE = {"name": "q_learning", "model": "table", "gamma": 0.9}
+TABLE = {"name": "q_learning", "model": "table", "gamma": 0.9, "workers": 40, "rollout": 2}
 PLAIN_MLP = {"model": "mlp", "layer_norm": False}  # A norm over two units magnifies rounding.
 TABLES = small_config(methods={"a": TABLE, "b": TABLE | {"name": "sarsa"}})
 
@@ -106,6 +106,7 @@ def trained(task, method, layout, many_runs=False, cuts=(20,)):
         (Wander(), "q_learning", {"model": "table"}),
         (Wander(), "evolution", {"fitness_episodes": 2}),
         (Wander(), "ppo", {}),
+        ("regulator", "td3", {"layer_norm": False, "n_steps": 2}),
         (Wander(), "pqn", {"model": "gru", "learning_rate": 1e-4}),
     ],
 )
@@ -115,7 +116,7 @@ def test_all_ways_of_batching_runs_agree(task, name, options, accelerator):
     method, cores = small_method(name, **options), Layout(devices.cores().members, 3)
     expected = trained(task, method, cores)
     others = [trained(task, method, Layout(accelerator.members[:1], 6, accelerator.platform))]
-    if options.get("model") != "cnn" and name not in ("ppo", "pqn", "evolution"):
+    if options.get("model") != "cnn" and name not in ("ppo", "pqn", "evolution", "td3"):
         others.append(trained(task, method, cores, many_runs=True))
     close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
     for other in others:

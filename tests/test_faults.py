@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Cycle, make_method, train, write_config
+from helpers import CONTINUOUS, Cycle, make_method, suited, train, write_config
 from jax.flatten_util import ravel_pytree
 
 import rlcmp
@@ -183,6 +183,7 @@ def test_only_the_params_of_a_model_are_trained(name, options):
     task = type("Short", (Cycle,), {"horizon": 4})()
     method = make_method(name, model=catalog.find("model", Standardised), **options)
     network = method.architecture.network(rlcmp.ActionValues(rlcmp.TaskSpec.of(task)))
+    task = suited(task, name)
     first, trained = network.init(jax.random.key(0)), method.snapshot(train(task, method, 2048))
     if not isinstance(trained, dict):
         trained = ravel_pytree(first)[1](trained)
@@ -239,8 +240,11 @@ def test_every_method_trains_in_64_bits():
     methods["sarsa"] = {"criterion": "average", "lambda": 0.5, "hidden": [2]}
     for name in ("pqn", "ppo", "sarsa", "random_search"):
         methods[name] = methods[name] | {"tasks": ["queue"]}
+    methods = {name: {"tasks": ["acp", "queue"]} | x for name, x in methods.items()}
+    methods["dqn"] = {"tasks": ["queue"], "hidden": [2]}
+    methods |= {name: {"tasks": ["regulator"], "hidden": [2]} for name in CONTINUOUS}
     config = {"steps": 6000, "seeds": 1, "trials": 1, "evaluation": {"every": 6000, "steps": 50}}
-    config |= {"tasks": {"acp": {}, "queue": {}}, "methods": methods}
+    config |= {"tasks": {"acp": {}, "queue": {}, "regulator": {}}, "methods": methods}
     command = [sys.executable, "-m", "rlcmp", "run", write_config(config), "--out=out"]
     subprocess.run(command, env=os.environ | {"JAX_ENABLE_X64": "1"}, check=True)
     runs = rlcmp.load("out").runs

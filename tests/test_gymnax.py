@@ -20,12 +20,8 @@ def play(task, act, steps):
 
 # MNISTBandit downloads its images.
 @pytest.mark.parametrize("name", [x for x in gymnax.registered_envs if "MNIST" not in x])
-def test_every_environment_steps_as_in_gymnax_or_is_refused_for_its_continuous_actions(name):
+def test_every_environment_steps_as_in_gymnax(name):
     env, params = gymnax.make(name)
-    if not hasattr(env.action_space(params), "n"):
-        with pytest.raises(rlcmp.InputError, match="continuous actions"):
-            rlcmp.make_task("gymnax", id=name)
-        return
     if name == "SimpleBandit-bsuite" and metadata.version("gymnax") == "0.0.9":
         pytest.skip("gymnax 0.0.9 cannot step this environment itself")
     task = rlcmp.make_task("gymnax", id=name)
@@ -34,7 +30,7 @@ def test_every_environment_steps_as_in_gymnax_or_is_refused_for_its_continuous_a
     assert played.observe.shape[2:] == task.observations.shape and not played.fault.any()
 
     def their_step(state, key):
-        action = noise.below(noise.words(key)[0], task.actions)
+        action = spec.random_action(noise.words(key)[0])
         return env.step_env(noise.fold_in(key, 1), state, action, params)
 
     # From each state that the fast path met, gymnax's own step under plain vmap gives the same.

@@ -58,7 +58,9 @@ def test_the_manuals_variants_on_worked_numbers(examples):
     assert loss == pytest.approx(-10 + 3 * (1 - np.log(2)))
 
 
-@pytest.mark.parametrize("name", ["q_learning", "sarsa", "monte_carlo", "pqn", "ppo"])
+@pytest.mark.parametrize(
+    "name", ["q_learning", "sarsa", "monte_carlo", "pqn", "ppo", "dqn", "sac", "td3"]
+)
 def test_a_built_in_learner_uses_only_public_names(name):
     tree = ast.parse((ROOT / "rlcmp/methods" / f"{name}.py").read_text("utf-8"))
     ours = [x for x in ast.walk(tree) if isinstance(x, ast.ImportFrom) and "rlcmp" in x.module]
@@ -205,7 +207,7 @@ def test_mistakes_in_a_learner_are_explained(members, words):
         run(Cycle(), type("Broken", (Counting,), members))
 
 
-@pytest.mark.parametrize("name", catalog.METHODS)
+@pytest.mark.parametrize("name", [x for x in catalog.METHODS if x not in ("dqn", "sac", "td3")])
 def test_options_keep_the_order_in_which_stored_grids_went_through_them(name):
     """A trial's values follow from its number and that order, also in a folder of format 1."""
     model, criterion = "model channels hidden activation initial_value", "criterion gamma beta"

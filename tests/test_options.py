@@ -4,7 +4,7 @@ import functools
 
 import flax.linen as nn
 import pytest
-from helpers import ROOT, small_config
+from helpers import ROOT, small_config, suited
 from test_pairings import Blink, small_method
 
 import rlcmp
@@ -37,6 +37,7 @@ CHANGES = [
         {"products": 3, "demand": "poisson_gaps", "clock": "decisions", "observability": "low"},
     ),
     ("rain", {"size": 4}, {"size": 5, "observability": "low"}),
+    ("regulator", {}, {"masses": 3}),
     ("pomdp", {"file": LOOP, "horizon": 5}, {"file": MAZE, "horizon": 6}),
     ("gymnax", {"id": "CartPole-v1"}, {"id": "MountainCar-v0"}),
     (
@@ -69,6 +70,12 @@ CHANGES = [
     ("sarsa", {}, {"layer_norm": False, "normalise_observations": False, "optimizer": "rmsprop"}),
     ("sarsa", {}, {"normalise_rewards": False, "time_unit": "clock"}),
     ("pqn", {}, {"workers": 3, "rollout": 3, "lambda": 0.5, "max_gradient_norm": 3}),
+    ("dqn", {}, {"workers": 3, "rollout": 3, "double": False, "tau": 0.5, "n_steps": 2}),
+    ("dqn", {}, {"buffer_size": 99, "batch_size": 3, "gradient_steps": 3}),
+    ("sac", {}, {"workers": 3, "rollout": 3, "warm_up": 0.5, "target_entropy": -2}),
+    ("sac", {}, {"temperature": 1, "temperature_rate": 1}),
+    ("td3", {}, {"workers": 3, "rollout": 3, "noise": 1, "target_noise": 1}),
+    ("td3", {}, {"saturation": 1, "policy_delay": 3}),
     ("monte_carlo", {}, {"gamma": 0.5, "learning_rate": 2, "workers": 3}),
     (
         "ppo",
@@ -110,7 +117,7 @@ def _digest(name, options, endless):
         return task_digest(rlcmp.make_task(name, **dict(options)))
     return method_digest(
         Trainer(
-            EndlessBlink() if endless else Blink(),
+            suited(EndlessBlink() if endless else Blink(), name),
             lambda _: small_method(name, **dict(options)),
             {},
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import Cycle, as_shipped, make_method, small_method
+from helpers import CONTINUOUS, Cycle, as_shipped, make_method, small_method, suited
 
 import rlcmp
 from rlcmp.accelerator.target import tracing_for
@@ -49,7 +49,10 @@ class Blink(Cycle):
 def pairings():
     for name, model in itertools.product(catalog.METHODS, MODELS):
         cls = catalog.find("method", name).target
-        if model != "gru" or not issubclass(cls, rlcmp.QLearning | rlcmp.MonteCarlo):
+        if "buffer_size" in options_of(cls):
+            if model != "gru":
+                yield name, model, CRITERIA if model == "mlp" else CRITERIA[:1]
+        elif model != "gru" or not issubclass(cls, rlcmp.QLearning | rlcmp.MonteCarlo):
             yield name, model, CRITERIA if "criterion" in options_of(cls) else CRITERIA[:1]
 
 
@@ -63,10 +66,10 @@ def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
         "sigma": 0.3,
         "mutation": 0.1,
     }
-    identity = Identity(noise.words(jax.random.key(0)), {})
+    task, identity = suited(Blink(), name), Identity(noise.words(jax.random.key(0)), {})
 
     def tally(criterion):
-        trainer = Trainer(Blink(), lambda _: small_method(name, criterion=criterion, **options), {})
+        trainer = Trainer(task, lambda _: small_method(name, criterion=criterion, **options), {})
         ticks = jnp.uint32(30_000 // trainer.tick)
         end = trainer.advance(trainer.start(identity), identity, jnp.uint32(0), ticks, ticks)
         snapshot = trainer.snapshot(end, identity)[0]
@@ -80,8 +83,9 @@ def test_every_valid_pairing_learns_the_best_policy(name, model, criteria):
 @pytest.mark.parametrize("name", catalog.METHODS)
 @pytest.mark.jax_version
 def test_every_training_step_lowers_for_accelerators(name, platform, lowered_for):
+    task = rlcmp.make_task("regulator" if name in CONTINUOUS else "acp")
     method = small_method(name, model="table" if name in ("sarsa", "monte_carlo") else "mlp")
-    trainer = Trainer(rlcmp.make_task("acp"), lambda _: method, {})
+    trainer = Trainer(task, lambda _: method, {})
     layout, scalar = Layout(tuple(jax.devices()), 4, platform), trainer.run_shapes.ticks
     runs = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((8, *x.shape), x.dtype),

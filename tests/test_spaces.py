@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Corridor, Cycle, action_values, make_method, train
+from helpers import CONTINUOUS, Corridor, Cycle, action_values, make_method, suited, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -28,6 +28,7 @@ OPTIONS = {
     "monte_carlo": {"gamma": 0.5, "learning_rate": 0.05, "workers": 8},
     "pqn": {"gamma": 0.5, "learning_rate": 0.02},
     "ppo": {"gamma": 0.5, "learning_rate": 0.01, "entropy": 0.03},
+    **{x: {"gamma": 0.5, "learning_rate": 0.01, "gradient_steps": 1} for x in ("dqn", *CONTINUOUS)},
     "genetic": SEARCH | {"crossover": 0.5, "mutation": 0.1},
     "random_search": SEARCH,
     "evolution": SEARCH | {"sigma": 1.0, "learning_rate": 0.1},
@@ -70,7 +71,7 @@ class Doors(rlcmp.Task):
 @pytest.mark.parametrize(
     ("name", "model"),
     [
-        *((x, "linear") for x in catalog.METHODS),
+        *((x, "linear") for x in catalog.METHODS if x not in CONTINUOUS),
         ("sarsa", "table"),
         ("genetic", "table"),
         ("ppo", "gru"),
@@ -169,7 +170,7 @@ class Signals(rlcmp.Task):
     [*((x, "linear") for x in catalog.METHODS), ("sarsa", "table"), ("pqn", "cnn"), ("pqn", "gru")],
 )
 def test_a_task_with_dict_observations_is_learned(name, model):
-    task = Signals(numbered=model != "cnn")
+    task = suited(Signals(numbered=model != "cnn"), name)
     # A linear softmax can settle on the action that is right three times in four.
     options = {"model": "mlp", "hidden": [16]} if name == "ppo" else {"model": model}
     results = run(task, name, **options)
@@ -277,7 +278,7 @@ def test_a_gaussian_agrees_with_scipy():
 
 
 def test_what_cannot_work_is_refused_before_training():
-    with pytest.raises(rlcmp.InputError, match=r"actions are a Box\. Use ppo"):
+    with pytest.raises(rlcmp.InputError, match=r"actions are a Box\. Use sac, td3, ppo"):
         run(Aim(), "q_learning")
     with pytest.raises(rlcmp.InputError, match=r"must have the shape \[2\]"):
         rlcmp.score(Aim(), lambda _: 0.0)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import make_method, on, train
+from helpers import CONTINUOUS, dial_action, make_method, on, suited, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -63,7 +63,8 @@ def test_every_method_learns_alike_in_any_units(name):
         "evolution": {"population": 16, "fitness_episodes": 4, "sigma": 0.3, "learning_rate": 0.1},
     }.get(name, {"learning_rate": 0.01})
     for task in (Gauge(1e-6, 1e-3, 1e-5, -0.01), Gauge(1e7, 3600.0, 10.0, 1e6)):
-        actions = learned(task, name, 150_000, **options)[1]
+        actions = learned(suited(task, name), name, 150_000, **options)[1]
+        actions = dial_action(actions) if name in CONTINUOUS else actions
         np.testing.assert_array_equal(actions, GAUGES[:, 0] >= 4)
 
 

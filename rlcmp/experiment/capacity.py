@@ -42,7 +42,7 @@ def check_fits(run: Footprint, device: str) -> None:
     if run.peak > available:
         raise InputError(
             f"one run needs about {run.peak / 1e9:,.1f} GB, and the device has "
-            f"{available / 1e9:,.1f} GB. Use a smaller model, task or population, "
+            f"{available / 1e9:,.1f} GB. Use a smaller model, task, population or buffer_size, "
             "or fewer workers, evaluation.repeats or evaluation.episodes."
         )
 

@@ -24,12 +24,15 @@ from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam
 from rlcmp.methods.parts.replay import Batch, Replay
 from rlcmp.methods.parts.targets import TargetNetwork
 from rlcmp.models.architecture import Architecture
-from rlcmp.models.heads import ActionValue, DeterministicPolicy
+from rlcmp.models.heads import ActionValue, BoundedPolicy
 from rlcmp.models.network import Network, Pair
 from rlcmp.numerics.noise import fold_in, normals
 from rlcmp.options.declaration import option, part
 from rlcmp.options.search import log_uniform, one_minus_log_uniform
 from rlcmp.tasks.spec import Observation
+
+_SATURATED = 2.5
+"""Its tanh is 0.987."""
 
 
 class Td3State(NamedTuple):
@@ -58,12 +61,15 @@ class Td3(Learner):
     exploration: WarmUp = part(WarmUp)
     noise: float = option(0.2, "Its deviation in exploring, in half-widths of the box.", at_least=0)
     target_noise: float = option(0.2, "The same in targets, where it is cut at 2.5.", at_least=0)
+    saturation: float = option(
+        0.01, "Weight of a cost that keeps tanh from saturating.", at_least=0
+    )
     policy_delay: int = option(2, "Steps of the critics for each of the actor.", at_least=1)
 
     @cached_property
     def actor(self) -> Network:
-        """`actor(params, observation)` is an action."""
-        return self.architecture.network(DeterministicPolicy(self.task))
+        """`actor(params, observation)` has an `action`, and what that was before the tanh."""
+        return self.architecture.network(BoundedPolicy(self.task))
 
     @cached_property
     def critics(self) -> TwinCritics:
@@ -81,7 +87,7 @@ class Td3(Learner):
         )
 
     def act(self, state: Td3State, observation: Observation, key: Array) -> Array:
-        action = self.actor(state.params.actor, observation)
+        action = self.actor(state.params.actor, observation).action
         action = self._shifted(action, self.noise * normals(key, action.shape))
         return self.exploration.action(self.task, action, self.clock, key)
 
@@ -89,13 +95,16 @@ class Td3(Learner):
         """The lower of the target critics, near the target actor's action by a `normal` draw."""
         actor, critics = self.target.params(state.target, state.params)
         shift = self.target_noise * jnp.clip(normal, -2.5, 2.5)
-        action = self._shifted(self.actor(actor, observation), shift)
+        action = self._shifted(self.actor(actor, observation).action, shift)
         return self.critics(critics, observation, action).min()
 
     def actor_loss(self, params: Pair, observation: Observation) -> Array:
         """For one observation."""
-        action = self.actor(params.actor, observation)
-        return -self.critics.network(params.critic[0], observation, action)
+        action, unsquashed = self.actor(params.actor, observation)
+        # Far out, tanh has no slope, and an actor that an early critic sent there would stay.
+        excess = jnp.maximum(abs(unsquashed) - _SATURATED, 0)
+        value = self.critics.network(params.critic[0], observation, action)
+        return self.saturation * (excess**2).sum() / 2 - value
 
     def learn(
         self, state: Td3State, transitions: Transition, key: Array

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -128,6 +128,28 @@ class DeterministicPolicy(Head):
 
     def greedy(self, result: Array) -> Array:
         return result
+
+
+class BoundedAction(NamedTuple):
+    action: Array
+    unsquashed: Array
+    """The outputs, before tanh took them into the box."""
+
+
+class BoundedPolicy(Head):
+    """A `BoundedAction`, for a learner that follows the gradient through the action."""
+
+    initial_gain = 0.01
+
+    def __init__(self, task: TaskSpec) -> None:
+        _require_bounds(task)
+        super().__init__(task)
+
+    def __call__(self, module: nn.Module, outputs: Array, legal_actions: Array | None) -> Any:
+        return BoundedAction(DeterministicPolicy(self.task)(module, outputs, None), outputs)
+
+    def greedy(self, result: BoundedAction) -> Array:
+        return result.action
 
 
 def _require_bounds(task: TaskSpec) -> None:
