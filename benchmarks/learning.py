@@ -61,6 +61,10 @@ CASES = {
     # The most that an episode can pay.
     "catch": Case(_gymnax("Catch-bsuite"), 200_000, 1),
     "deep_sea": Case(_gymnax("DeepSea-bsuite"), 200_000, 0.99),
+    # With real-valued actions. The regulator has an optimum, and the other two are the Zoo's.
+    "regulator": Case({"name": "regulator"}, 100_000, -0.10315),
+    "pendulum": Case(_gymnax("Pendulum-v1"), 100_000, -151.9),
+    "mountain_car_continuous": Case(_gymnax("MountainCarContinuous-v0"), 200_000, 94.7),
     # Held out: no default was chosen on these.
     "house": Case(_own("House"), 200_000, House.optimum()),
     "insurance": Case(_own("Insurance"), 300_000, Insurance.optimum()),
@@ -81,7 +85,9 @@ def placed_scores(name: str, methods: list[str], arguments: argparse.Namespace) 
     if arguments.search:
         config["tuning"] = {"search": arguments.search}
     entry = parse_config(read_source(config), needs_methods=False).tasks[name]
-    config["methods"] = {x: {} for x in methods if entry.task.horizon or x != "monte_carlo"}
+    config["methods"] = {x: {} for x in methods if _suits(x, config)}
+    if not config["methods"]:
+        return pd.DataFrame()
     (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
     timed(
         [
@@ -98,6 +104,13 @@ def placed_scores(name: str, methods: list[str], arguments: argparse.Namespace) 
     runs = pd.read_csv(folder / "runs.csv").query("phase == 'final'")
     chance = chance_score(rlcmp.TaskSpec.of(entry.task), entry.evaluation)
     return runs.assign(score=(runs["score"] - chance) / (case.best - chance))
+
+
+def _suits(method: str, config: dict[str, Any]) -> bool:
+    try:
+        return bool(rlcmp.dry_run(config | {"methods": {method: {}}}, "runs/none"))
+    except rlcmp.InputError:
+        return False
 
 
 def cell(scores: pd.Series) -> str:
@@ -117,7 +130,7 @@ def main() -> None:
     arguments = parser.parse_args()
     runs = pd.concat(placed_scores(name, arguments.methods, arguments) for name in arguments.tasks)
     scores = runs.groupby(["task", "method"])["score"]
-    table = scores.agg(cell).unstack(fill_value="").loc[arguments.tasks]
+    table = scores.agg(cell).unstack(fill_value="").reindex(arguments.tasks).dropna()
     table.loc["mean"] = scores.mean().groupby("method").mean().map("{:.2f}".format)
     print(f"{arguments.seeds} seeds of {arguments.trials} trials; {machine()}\n")
     print(

@@ -49,8 +49,8 @@ CASES = {
 
 def peers_python(venv: Path) -> Path:
     python = venv / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    if not python.exists():  # Rejax needs dm-tree, which has no build for Python 3.15 yet.
+        subprocess.run(["python3.14", "-m", "venv", venv], check=True)
     pins = [f"jax=={metadata.version('jax')}", f"gymnax=={GYMNAX}", "rejax==0.1.3", "evosax==0.3.2"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *pins], check=True)
     return python

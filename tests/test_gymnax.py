@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from importlib import metadata
 
 import gymnax
@@ -61,6 +63,17 @@ def test_a_time_limit_truncates_and_keeps_the_true_last_observation():
     assert (seen.next_observation[2, :, 1] > 0.5).all() and (
         jnp.abs(seen.observation[3, :, 1]) < 0.06
     ).all()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="Imports cannot be deferred")
+def test_gymnax_loads_its_drawing_libraries_only_when_they_are_used():
+    code = """
+import sys, rlcmp
+rlcmp.make_task("gymnax", id="CartPole-v1")
+assert "seaborn" not in sys.modules and sys.get_lazy_imports() == "normal"
+assert sys.modules["gymnax.environments.misc.pong"].sns.color_palette()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_parameters_are_checked():

@@ -46,9 +46,16 @@ _compilers = ThreadPoolExecutor(min(max(usable_cores(), 4), 16), "rlcmp-compile"
 
 
 def compile_program(
-    build: Callable[[Marker], Any], arguments: tuple[Any, ...], platform: str = "cpu"
+    build: Callable[[Marker], Any],
+    arguments: tuple[Any, ...],
+    platform: str = "cpu",
+    *,
+    is_brief: bool = False,
 ) -> Future[jax.stages.Compiled]:
-    """Trace `build(marker)`, a jitted function, now, and compile it in the background."""
+    """Trace `build(marker)`, a jitted function, now, and compile it in the background.
+
+    A program that `is_brief` would take a CPU longer to optimise than to run.
+    """
     is_fast = platform == "cpu" and switch.is_on()
 
     def mark(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,6 +77,8 @@ def compile_program(
         traced = build(mark).trace(*arguments)
         lowered = traced.lower()
     options = gpu_options(traced.jaxpr) if platform == "gpu" else _CPU_OPTIONS if is_fast else {}
+    if is_fast and is_brief:
+        options = options | {"xla_backend_optimization_level": 0}
     return _compilers.submit(lowered.compile, options)
 
 

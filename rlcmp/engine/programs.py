@@ -145,4 +145,5 @@ class Programs:
             return jax.jit(sharded, donate_argnums=donate, out_shardings=self.layout.sharding)
 
         scalar = jax.ShapeDtypeStruct((), jnp.uint32)
-        return compile_program(build, slab + (scalar,) * scalars, self.layout.platform)
+        arguments, is_brief = slab + (scalar,) * scalars, name == "start"
+        return compile_program(build, arguments, self.layout.platform, is_brief=is_brief)

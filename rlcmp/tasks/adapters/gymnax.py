@@ -13,6 +13,7 @@ from jax import Array
 from rlcmp.errors import InputError, located, match_name
 from rlcmp.options.declaration import Option
 from rlcmp.system.blame import blaming
+from rlcmp.system.imports import import_without_drawing
 from rlcmp.tasks.base import Step, Task
 from rlcmp.tasks.spaces import Box, Discrete, Space
 
@@ -35,7 +36,7 @@ class Gymnax(Task):
 
     def __init__(self, id: str, **parameters: Any) -> None:
         try:
-            import gymnax
+            gymnax = import_without_drawing("gymnax")
         except ImportError as error:
             raise InputError(f'{error}. Run pip install ".[gymnax]" in rlcmp\'s folder.') from None
         with located("id"):
