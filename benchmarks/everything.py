@@ -38,6 +38,7 @@ TASKS = {
     "factory": {"name": "factory"},
     "rain": {"name": "rain"},
     "acp": {"name": "acp", "sensors": "xoxo"},
+    "regulator": {"name": "regulator"},
 }
 MODELS = ("table", "linear", "mlp", "cnn", "gru")
 _Q = {"name": "q_learning", "model": "linear"}

@@ -63,7 +63,7 @@ CASES = {
     "deep_sea": Case(_gymnax("DeepSea-bsuite"), 200_000, 0.99),
     # With real-valued actions. The regulator has an optimum, and the other two are the Zoo's.
     "regulator": Case({"name": "regulator"}, 100_000, -0.10315),
-    "pendulum": Case(_gymnax("Pendulum-v1"), 100_000, -151.9),
+    "pendulum": Case(_gymnax("Pendulum-v1"), 100_000, -152),
     "mountain_car_continuous": Case(_gymnax("MountainCarContinuous-v0"), 200_000, 94.7),
     # Held out: no default was chosen on these.
     "house": Case(_own("House"), 200_000, House.optimum()),

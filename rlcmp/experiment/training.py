@@ -22,7 +22,7 @@ from rlcmp.store.batch import Batch, Scores
 from rlcmp.store.checkpoints import Arrays
 
 _MAX_UNSAVED_BYTES = 2**28
-_SAVED_BYTES_A_SECOND = 10**8
+_SAVED_BYTES_A_SECOND = 3 * 10**8
 """A guess, until the first checkpoint has been timed."""
 
 
