@@ -53,6 +53,7 @@ from .methods.parts.traces import Traces as Traces
 from .methods.ppo import Ppo as Ppo
 from .methods.pqn import Pqn as Pqn
 from .methods.q_learning import QLearning as QLearning
+from .methods.replay_actor_critic import ReplayActorCritic as ReplayActorCritic
 from .methods.sac import Sac as Sac
 from .methods.sarsa import Sarsa as Sarsa
 from .methods.td3 import Td3 as Td3

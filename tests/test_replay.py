@@ -30,7 +30,7 @@ REGULATOR = rlcmp.make_task("regulator", masses=1)
 
 
 @jax.jit
-def sampled_after(updates, ended):
+def sampled_after(updates, ended, was_greedy):
     """Step t of worker w sees 10 t + w, earns that plus 0.25, and then sees that plus 0.5."""
     first = Observation(jnp.zeros(WORKERS))
     task = rlcmp.TaskSpec.of(Cycle())
@@ -40,6 +40,7 @@ def sampled_after(updates, ended):
         seen, over = 10.0 * times[:, None] + jnp.arange(WORKERS), ended[times]
         before, after = Observation(seen), Observation(seen + 0.5)
         steps = rlcmp.Transition(before, seen.astype(int), seen + 0.25, seen, over, over, after)
+        steps = steps._replace(extras={"was_greedy": was_greedy[times]})
         return REPLAY.add(buffer, steps, rlcmp.Clock(jnp.uint32(number), 0.0))
 
     buffer = jax.lax.fori_loop(0, updates, add, REPLAY.init(task, first, ROLLOUT))
@@ -51,8 +52,8 @@ def sampled_after(updates, ended):
 def test_samples_are_of_the_latest_steps_and_stop_where_an_episode_or_the_record_ends(
     updates, seed
 ):
-    ended = np.random.default_rng(seed).random((24, WORKERS)) < 0.3
-    batch, now = jax.device_get(sampled_after(updates, ended)), updates * ROLLOUT
+    ended, explored = np.random.default_rng(seed).random((2, 24, WORKERS)) < 0.2
+    batch, now = jax.device_get(sampled_after(updates, ended, ~explored)), updates * ROLLOUT
     times, workers = np.divmod(batch.observation.value.astype(int), 10)
     kept = {(t, w) for t in range(max(now - ROWS, 0), now) for w in range(WORKERS)}
     assert set(zip(times, workers, strict=True)) == kept
@@ -60,6 +61,8 @@ def test_samples_are_of_the_latest_steps_and_stop_where_an_episode_or_the_record
     for place, (time, worker) in enumerate(zip(times, workers, strict=True)):
         last = time
         while last + 1 < min(time + N_STEPS, now) and not ended[last, worker]:
+            if explored[last + 1, worker]:
+                break
             last += 1
         own = 10 * np.arange(time, last + 1) + worker
         assert batch.steps.reward[batch.counts[:, place], place].tolist() == list(own + 0.25)
@@ -188,6 +191,31 @@ def test_values_are_right_at_termination_at_truncation_and_over_durations(name, 
         values = critics(rooms, actions).mean(1)
         np.testing.assert_allclose(actions[:, 0], [5100, 5300, 5500], atol=40)
     np.testing.assert_allclose(values * reward_unit(state), [1, 2, 1.25], atol=0.03)
+
+
+class Ledge(Rooms):
+    """Leaving at once earns 1. Action 0 leads on, where it earns 2, and all others cost 5."""
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, room, action, key):
+        reward = jnp.where(room == 0, action != 0, jnp.where(action == 0, 2, -5))
+        return rlcmp.Step(jnp.int32(1), reward, 1.0, (room == 1) | (action != 0))
+
+
+def test_n_step_targets_do_not_learn_the_cost_of_exploring():
+    learner = on(task := Ledge(4), make_method("dqn", hidden=[16], gamma=0.99, learning_rate=0.01))
+    policy = learner.policy(train(task, learner, 30_000).params)
+    assert learner.replay.n_steps > 1 and (policy(0), policy(1)) == (0, 0)
+
+
+def test_a_critic_mixes_the_action_in_and_ignores_an_element_that_cannot_move():
+    task = Rooms(rlcmp.Box([-1, 0], [1, 0]))
+    network = on(task, make_method("td3", hidden=[])).critics.network
+    params, seen = network.init(jax.random.key(0)), Observation(jnp.int32(0))
+    slopes = [jax.grad(network, 2)(params, seen, jnp.array([x, 0])) for x in (-0.5, 0.5)]
+    assert slopes[0][0] != slopes[1][0] and slopes[0][1] == slopes[1][1] == 0
 
 
 def test_average_reward_sac_nears_the_regulators_optimum_at_its_target_entropy():

@@ -24,7 +24,7 @@ from rlcmp.models.network import Network
 from rlcmp.numerics.noise import fold_in
 from rlcmp.options.declaration import option, part
 from rlcmp.options.search import log_uniform
-from rlcmp.tasks.spec import Observation
+from rlcmp.tasks.spec import Decision, Observation
 
 
 class DqnState(NamedTuple):
@@ -69,10 +69,12 @@ class Dqn(Learner):
             buffer=self.replay.init(self.task, first, self.rollout),
         )
 
-    def act(self, state: DqnState, observation: Observation, key: Array) -> Array:
+    def act(self, state: DqnState, observation: Observation, key: Array) -> Decision:
         greedy_action = self.network(state.params, observation).argmax()
         epsilon = self.exploration.epsilon_now(state.final_epsilons, observation.worker, self.clock)
-        return epsilon_greedy(self.task, greedy_action, epsilon, observation, key)
+        action = epsilon_greedy(self.task, greedy_action, epsilon, observation, key)
+        # An n-step target stops short of a random action, or it would be the value of exploring.
+        return Decision(action, extras={"was_greedy": action == greedy_action})
 
     def bootstrap_value(self, state: DqnState, observation: Observation) -> Array:
         """What one observation is worth, by the target network."""

@@ -14,22 +14,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlcmp.cpu.lanes import vmap
-from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.methods.parts.criteria import Criterion, CriterionState, td_targets
-from rlcmp.methods.parts.critics import TwinCritics
-from rlcmp.methods.parts.exploration import WarmUp
-from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam
-from rlcmp.methods.parts.replay import Batch, Replay
-from rlcmp.methods.parts.targets import TargetNetwork
-from rlcmp.models.architecture import Architecture
-from rlcmp.models.heads import ActionValue, SquashedPolicy
+from rlcmp.methods.parts.criteria import CriterionState, td_targets
+from rlcmp.methods.parts.replay import Batch
+from rlcmp.methods.replay_actor_critic import ReplayActorCritic
+from rlcmp.models.heads import SquashedPolicy
 from rlcmp.models.network import Network, Pair
-from rlcmp.numerics.noise import fold_in, normals
-from rlcmp.options.declaration import option, part
-from rlcmp.options.search import log_uniform, one_minus_log_uniform
+from rlcmp.numerics.noise import normals
+from rlcmp.options.declaration import option
 from rlcmp.tasks.spec import Observation
 
 
@@ -45,22 +38,11 @@ class SacState(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sac(Learner):
+class Sac(ReplayActorCritic):
     """SAC: a stochastic policy for bounded real-valued actions, learned from a replay buffer."""
 
-    # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture)
-    objective: Criterion = part(
-        Criterion, gamma=one_minus_log_uniform(5e-3, 0.07), beta=log_uniform(1e-3, 0.1)
-    )
-    step_size: LearningRate = part(LearningRate, learning_rate=log_uniform(1.5e-3, 1e-2))
-    workers: int = option(8, "Copies of the task that share the model.", at_least=1, at_most=2**20)
-    rollout: int = option(4, "Steps of each worker between updates.", at_least=1, at_most=2**20)
-    replay: Replay = part(Replay)
-    target: TargetNetwork = part(TargetNetwork)
-    exploration: WarmUp = part(WarmUp)
     target_entropy: float = option(
-        -1.0, "For each element of an action, with the box scaled to [-1, 1].", at_most=0.69
+        -1.0, "For each element of an action, with the box scaled to [-1, 1].", at_most=0.68
     )
     temperature: float = option(0.02, "The first weight of the entropy.", above=0)
     temperature_rate: float = option(
@@ -72,13 +54,8 @@ class Sac(Learner):
         """`actor(params, observation)` is a `SquashedGaussian`."""
         return self.architecture.network(SquashedPolicy(self.task))
 
-    @cached_property
-    def critics(self) -> TwinCritics:
-        return TwinCritics(self.architecture.network(ActionValue(self.task)))
-
     def init(self, key: Array, first: Observation) -> SacState:
-        params = Pair(self.actor.init(fold_in(key, 0)), self.critics.init(fold_in(key, 2)))
-        params = self._observing(params, first)
+        params = self.first_params(key, first)
         return SacState(
             params=params,
             target=self.target.init(params.critic),
@@ -99,15 +76,6 @@ class Sac(Learner):
         action, log_prob = self.actor(params.actor, observation).at(normal)
         value = self.critics(params.critic, observation, action).min()
         return value - temperature * log_prob, log_prob
-
-    def learn(
-        self, state: SacState, transitions: Transition, key: Array
-    ) -> tuple[SacState, Metrics]:
-        state = state._replace(
-            params=self._observing(state.params, transitions.observation),
-            criterion=self.objective.observing(self.task, state.criterion, transitions),
-        )
-        return self.replay.fit(self.update, state, transitions, self.clock, key)
 
     def update(self, state: SacState, batch: Batch, key: Array) -> tuple[SacState, Metrics]:
         (actor, critics), temperature = state.params, jnp.exp(state.log_temperature)
@@ -140,23 +108,3 @@ class Sac(Learner):
         )
         metrics |= {"entropy": entropy, "temperature": temperature}
         return state, metrics | self.objective.metrics(state.criterion, values.mean())
-
-    def optimizer(self) -> Optimizer:
-        return adam(self.step_size.now(self.clock))
-
-    def snapshot(self, state: SacState) -> Any:
-        return state.params.actor
-
-    def policy(self, snapshot: Any) -> Policy:
-        return self.actor.greedy_policy(snapshot)
-
-    def check(self) -> None:
-        self.critics.network.require_feedforward()
-        self.actor.require_feedforward()
-        self.replay.check(self.workers, self.rollout)
-
-    def _observing(self, params: Pair, observations: Observation) -> Pair:
-        return Pair(
-            self.actor.observing(params.actor, observations),
-            self.critics.observing(params.critic, observations),
-        )

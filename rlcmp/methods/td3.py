@@ -13,22 +13,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rlcmp.cpu.lanes import vmap
-from rlcmp.engine.learner import Learner
 from rlcmp.engine.method import Metrics
-from rlcmp.engine.policy import Policy
 from rlcmp.engine.rollout import Transition
-from rlcmp.methods.parts.criteria import Criterion, CriterionState, td_targets
-from rlcmp.methods.parts.critics import TwinCritics
-from rlcmp.methods.parts.exploration import WarmUp
-from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam
-from rlcmp.methods.parts.replay import Batch, Replay
-from rlcmp.methods.parts.targets import TargetNetwork
-from rlcmp.models.architecture import Architecture
-from rlcmp.models.heads import ActionValue, BoundedPolicy
+from rlcmp.methods.parts.criteria import CriterionState, td_targets
+from rlcmp.methods.parts.replay import Batch
+from rlcmp.methods.replay_actor_critic import ReplayActorCritic
+from rlcmp.models.heads import BoundedPolicy
 from rlcmp.models.network import Network, Pair
-from rlcmp.numerics.noise import fold_in, normals
-from rlcmp.options.declaration import option, part
-from rlcmp.options.search import log_uniform, one_minus_log_uniform
+from rlcmp.numerics.noise import normals
+from rlcmp.options.declaration import option
 from rlcmp.tasks.spec import Observation
 
 _SATURATED = 2.5
@@ -45,20 +38,9 @@ class Td3State(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Td3(Learner):
+class Td3(ReplayActorCritic):
     """TD3: a deterministic policy for bounded real-valued actions, learned from a replay buffer."""
 
-    # The options of each part, such as model, gamma and learning_rate, are the learner's own.
-    architecture: Architecture = part(Architecture)
-    objective: Criterion = part(
-        Criterion, gamma=one_minus_log_uniform(5e-3, 0.07), beta=log_uniform(1e-3, 0.1)
-    )
-    step_size: LearningRate = part(LearningRate, learning_rate=log_uniform(1.5e-3, 1e-2))
-    workers: int = option(8, "Copies of the task that share the model.", at_least=1, at_most=2**20)
-    rollout: int = option(4, "Steps of each worker between updates.", at_least=1, at_most=2**20)
-    replay: Replay = part(Replay)
-    target: TargetNetwork = part(TargetNetwork)
-    exploration: WarmUp = part(WarmUp)
     noise: float = option(0.2, "Its deviation in exploring, in half-widths of the box.", at_least=0)
     target_noise: float = option(0.2, "The same in targets, where it is cut at 2.5.", at_least=0)
     saturation: float = option(
@@ -71,13 +53,8 @@ class Td3(Learner):
         """`actor(params, observation)` has an `action`, and what that was before the tanh."""
         return self.architecture.network(BoundedPolicy(self.task))
 
-    @cached_property
-    def critics(self) -> TwinCritics:
-        return TwinCritics(self.architecture.network(ActionValue(self.task)))
-
     def init(self, key: Array, first: Observation) -> Td3State:
-        params = Pair(self.actor.init(fold_in(key, 0)), self.critics.init(fold_in(key, 2)))
-        params = self._observing(params, first)
+        params = self.first_params(key, first)
         return Td3State(
             params=params,
             target=self.target.init(params),
@@ -105,15 +82,6 @@ class Td3(Learner):
         excess = jnp.maximum(abs(unsquashed) - _SATURATED, 0)
         value = self.critics.network(params.critic[0], observation, action)
         return self.saturation * (excess**2).sum() / 2 - value
-
-    def learn(
-        self, state: Td3State, transitions: Transition, key: Array
-    ) -> tuple[Td3State, Metrics]:
-        state = state._replace(
-            params=self._observing(state.params, transitions.observation),
-            criterion=self.objective.observing(self.task, state.criterion, transitions),
-        )
-        return self.replay.fit(self.update, state, transitions, self.clock, key)
 
     def update(self, state: Td3State, batch: Batch, key: Array) -> tuple[Td3State, Metrics]:
         criterion, terms = self.objective.replayed(
@@ -149,26 +117,6 @@ class Td3(Learner):
         )
         return state, metrics | self.objective.metrics(state.criterion, values.mean())
 
-    def optimizer(self) -> Optimizer:
-        return adam(self.step_size.now(self.clock))
-
-    def snapshot(self, state: Td3State) -> Any:
-        return state.params.actor
-
-    def policy(self, snapshot: Any) -> Policy:
-        return self.actor.greedy_policy(snapshot)
-
-    def check(self) -> None:
-        self.critics.network.require_feedforward()
-        self.actor.require_feedforward()
-        self.replay.check(self.workers, self.rollout)
-
     def _shifted(self, action: Array, half_widths: Array) -> Array:
         box = self.task.actions
         return jnp.clip(action + half_widths * (box.high - box.low) / 2, box.low, box.high)
-
-    def _observing(self, params: Pair, observations: Observation) -> Pair:
-        return Pair(
-            self.actor.observing(params.actor, observations),
-            self.critics.observing(params.critic, observations),
-        )

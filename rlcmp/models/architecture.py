@@ -70,10 +70,11 @@ class Architecture:
     def network(self, head: Head) -> Network:
         """The network that ends in `head`, such as `ActionValues(task)`."""
         is_layered = self.torso is None and self.model in ("mlp", "cnn")
-        if isinstance(head, ActionValue) and not (is_layered and self.head is None):
+        if isinstance(head, ActionValue) and not (is_layered and self.hidden and self.head is None):
             # The others cannot mix an action with the observation, and so shape only the actor.
-            layers: Any = {} if is_layered else {"model": "mlp", "hidden": _HIDDEN, "torso": None}
-            return replace(self, head=None, **layers).network(head)
+            model, hidden = (self.model, self.hidden) if is_layered else ("mlp", ())
+            own: Any = {"model": model, "hidden": hidden or _HIDDEN}
+            return replace(self, torso=None, head=None, **own).network(head)
         last_layer: Torso | None = None
         if self.head is not None:
             last_layer = UsersModule(self.head.target, "head", head.outputs)

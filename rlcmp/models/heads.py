@@ -73,8 +73,8 @@ class ActionValue(StateValue):
         super().__init__(task)
 
     def features(self, action: Array) -> Array:
-        centre, radius = _centre_and_radius(self.task.actions)
-        return ((action - centre) / radius).ravel()
+        centre, radius = _centre_and_radius(box := self.task.actions)
+        return ((action - centre) * np.where(box.high > box.low, 1 / radius, 0)).ravel()
 
 
 class StochasticPolicy(Head):

@@ -257,7 +257,8 @@ class _Module(nn.Module):
         if getattr(outputs, "shape", None) != (count,):
             raise InputError(
                 f"the {'head' if isinstance(self.last_layer, UsersModule) else 'model'} must give "
-                f"one value for each action, in the shape [{count}], for one observation. Give the "
+                f"one value for each action (for sac, two), in the shape [{count}], for one "
+                "observation. Give the "
                 "module a field `actions`, which is then filled in."
             )
         return self.head(self, outputs, observation.legal_actions), memory

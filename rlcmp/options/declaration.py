@@ -45,7 +45,10 @@ class Depends:
 
 @dataclass(frozen=True, eq=False)
 class IfRange:
-    """A default that follows from whether the first of `others` to have an effect is a range."""
+    """A default that follows from whether the first of `others` to have an effect is a range.
+
+    If none has an effect, it is as for a range.
+    """
 
     others: tuple[str, ...]
     then: Any
@@ -53,7 +56,8 @@ class IfRange:
 
     def given(self, values: Mapping[str, Any]) -> Any:
         first = next((values[name] for name in self.others if name in values), None)
-        return self.then if isinstance(first, Search) and first.kind in RANGES else self.otherwise
+        is_range = isinstance(first, Search) and first.kind in RANGES
+        return self.then if is_range or first is None else self.otherwise
 
 
 @dataclass(frozen=True, eq=False)

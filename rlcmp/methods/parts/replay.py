@@ -37,7 +37,8 @@ class Batch(NamedTuple):
     steps: Transition
     """Rewards, durations and endings [n_steps, batch_size]. It has no observations or actions."""
     counts: Array
-    """[n_steps, batch_size]: whether each is of the sample's own episode, and has happened yet."""
+    """[n_steps, batch_size]. A sample stops at the end of its episode or of the record, and before
+    an action whose extra `was_greedy` is false."""
     number: Any = 0
     """Of gradient steps before this one, in the whole run."""
 
@@ -123,7 +124,8 @@ class Replay:
         steps = read(steps, places)
         counts, last = [jnp.ones(self.batch_size, bool)], places[0]
         for offset in range(1, self.n_steps):
-            counts.append(counts[-1] & ~steps.ended[offset - 1] & (offset <= age))
+            goes_on = ~steps.ended[offset - 1] & (offset <= age) & steps.extras[offset]
+            counts.append(counts[-1] & goes_on)
             last = jnp.where(counts[-1], places[offset], last)
         observation, action = read((buffer.observation, buffer.action), places[0])
         following = read(buffer.next_observation, last)
@@ -154,11 +156,13 @@ class Replay:
 
 
 def _kept(transitions: Transition) -> Transition:
-    """What a later update needs."""
+    """What a later update needs. Its `extras` are whether each action was greedy."""
+    extras = transitions.extras if isinstance(transitions.extras, dict) else {}
+    was_greedy = extras.get("was_greedy", jnp.ones_like(transitions.ended))
     before, after = (
         Observation(x.value, x.legal_actions)
         for x in (transitions.observation, transitions.next_observation)
     )
     return transitions._replace(
-        observation=before, next_observation=after, extras=(), next_action=None
+        observation=before, next_observation=after, extras=was_greedy, next_action=None
     )
