@@ -42,6 +42,7 @@ from .methods.parts.optimizers import Optimizer as Optimizer
 from .methods.parts.optimizers import adam as adam
 from .methods.parts.optimizers import by_worker as by_worker
 from .methods.parts.optimizers import gradient_norm as gradient_norm
+from .methods.parts.optimizers import partway as partway
 from .methods.parts.optimizers import rmsprop as rmsprop
 from .methods.parts.replay import Batch as Batch
 from .methods.parts.replay import Replay as Replay

@@ -49,6 +49,7 @@ def test_a_safety_cap_is_not_taken_for_the_length_of_an_episode():
         ({"gamma": {"grid": [0.9, 0.99]}}, "clock"),
         ({"gamma": 0.9, "criterion": "average"}, "step"),
         ({"beta": 0.1, "criterion": "average"}, "clock"),
+        ({"criterion": "rvi"}, "step"),
     ],
 )
 def test_a_fixed_gamma_or_beta_is_for_the_tasks_own_clock(given, unit):

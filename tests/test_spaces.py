@@ -259,6 +259,14 @@ def test_real_valued_actions_are_learned_within_their_bounds(name):
     assert results.policy("t", name)([0.0]).tolist() == pytest.approx([1000, -3], rel=0.25)
 
 
+def test_ppo_does_not_collapse_as_its_gaussian_narrows():
+    """With steps of one size, three of four seeds end below -0.2, where the optimum is -0.103."""
+    method = {"ppo": {"gamma": 0.96, "learning_rate": 7e-3, "entropy": 0.005}}
+    config = {"steps": 200_000, "seeds": 6, "evaluation": {"every": 200_000, "steps": 2_000}}
+    results = rlcmp.run(config | {"tasks": {"regulator": {}}, "methods": method}, progress=False)
+    assert results.runs["score"].min() > -0.13
+
+
 def test_random_play_on_a_box_is_uniform_and_where_unbounded_normal():
     expected = -4 * ((4 / 3 + 1 / 3) + (1 + 9) / 9)
     assert chance_score(rlcmp.TaskSpec.of(Aim()), Evaluation()) == pytest.approx(expected, abs=0.1)

@@ -20,7 +20,7 @@ from rlcmp.engine.rollout import Transition
 from rlcmp.methods.parts.criteria import Criterion, CriterionState, lambda_returns, td_targets
 from rlcmp.methods.parts.losses import clipped_objective, squared_error
 from rlcmp.methods.parts.minibatches import Minibatches
-from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam, gradient_norm
+from rlcmp.methods.parts.optimizers import LearningRate, Optimizer, adam, gradient_norm, partway
 from rlcmp.models.architecture import Architecture
 from rlcmp.models.heads import StateValue, StochasticPolicy
 from rlcmp.models.network import ActorCritic
@@ -167,15 +167,20 @@ class Ppo(Learner):
     def update(self, state: PpoState, minibatch: Sample) -> tuple[PpoState, Metrics]:
         """One step, on arrays [1, samples, ...] or, if recurrent, [rollout, some workers, ...]."""
 
-        def mean_loss(params: Any) -> tuple[Array, Metrics]:
+        def mean_loss(params: Any) -> tuple[Array, Any]:
             distributions, values = self.network.unroll(
                 params, minibatch.observation, minibatch.ended
             )
             losses, metrics = vmap(self.loss, leading_axes=2)(distributions, values, minibatch)
-            return losses.mean(), jax.tree.map(jnp.mean, metrics)
+            return losses.mean(), (jax.tree.map(jnp.mean, metrics), distributions)
 
-        gradient, metrics = jax.grad(mean_loss, has_aux=True, allow_int=True)(state.params)
+        differentiated = jax.grad(mean_loss, has_aux=True, allow_int=True)
+        gradient, (metrics, distributions) = differentiated(state.params)
         params, opt_state = self.optimizer().step(state.params, state.opt_state, gradient)
+        if self.task.is_continuous:
+            # A step that suits a wide Gaussian throws a narrow one far outside the clip.
+            share = StochasticPolicy(self.task).narrowing(distributions)
+            params = params._replace(actor=partway(state.params.actor, params.actor, share))
         metrics["actor_gradient_norm"] = gradient_norm(gradient.actor)
         return state._replace(params=params, opt_state=opt_state), metrics
 

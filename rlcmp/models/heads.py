@@ -93,6 +93,11 @@ class StochasticPolicy(Head):
         log_std = jnp.where(is_bounded, math.log(2) + nn.log_sigmoid(2 * log_std), log_std)
         return Gaussian(centre + radius * outputs.reshape(box.shape), np.log(radius) + log_std)
 
+    def narrowing(self, result: Gaussian) -> Array:
+        """The typical width of a `Gaussian`, as a fraction of its first one, and at most 1."""
+        first = np.log(_centre_and_radius(self.task.actions)[1])
+        return jnp.minimum(jnp.exp((result.log_std - first).mean()), 1)
+
     def greedy(self, result: Categorical | Gaussian) -> Array:
         return result.mode()
 

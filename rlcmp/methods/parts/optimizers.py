@@ -86,6 +86,11 @@ def gradient_norm(gradient: Any) -> Array:
     return optax.tree.norm(trainable(gradient))
 
 
+def partway(before: Any, after: Any, share: Any) -> Any:
+    """The parameters that `share` of a step from `before` to `after` gives."""
+    return filled_in(optax.incremental_update(trainable(after), trainable(before), share), after)
+
+
 def by_worker(arrays: Any) -> Any:
     """Turn arrays [steps, workers, ...] into [workers, steps, ...], or back."""
     return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), arrays)
